@@ -16,10 +16,10 @@ from shardkit.errors import (
 )
 
 if _TYPE_CHECKING:
+    from shardkit.dataset.dataset import Dataset
     from shardkit.jobs.precompute.build import precompute
     from shardkit.packing.pack import pack
     from shardkit.packing.writer import Writer
-    from shardkit.reading.dataset import Dataset
     from shardkit.reading.loader import Loader
     from shardkit.reading.stream import Stream
     from shardkit.reading.urls import urls
@@ -47,7 +47,7 @@ __all__ = [
 
 # Loaded on first use, so that importing shardkit costs no NumPy, boto3 or torch.
 _HOMES = {
-    "Dataset": "reading.dataset",
+    "Dataset": "dataset.dataset",
     "Loader": "reading.loader",
     "Stream": "reading.stream",
     "Writer": "packing.writer",

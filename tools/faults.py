@@ -198,14 +198,14 @@ class Do(Fault):
         self.action()
 
 
-PASSING_FAULTS = (
+TRANSIENT_FAULTS = (
     *map(Refuse, (429, 500, 503)),
     *(CutRequest(), CutReply(), LoseReply(), FlipRequest(), FlipReply()),
 )
 
 
 def random_faults(
-    share: float, seed: int, faults: Sequence[Fault] = PASSING_FAULTS
+    share: float, seed: int, faults: Sequence[Fault] = TRANSIENT_FAULTS
 ) -> Callable[[Request], Fault | None]:
     """Return a rule that spoils this share of the requests."""
     chance = random.Random(seed)

@@ -22,7 +22,15 @@ from typing import Any
 import shardkit
 from shardkit.errors import ShardkitWarning
 from tools.fault_proxy import FaultProxy
-from tools.faults import PASSING_FAULTS, Do, Fault, FlipRequest, OpaqueETags, Request, random_faults
+from tools.faults import (
+    TRANSIENT_FAULTS,
+    Do,
+    Fault,
+    FlipRequest,
+    OpaqueETags,
+    Request,
+    random_faults,
+)
 from tools.local_s3 import SERVERS, LocalS3, local_s3
 
 FAULTY_SHARE = 0.2
@@ -49,7 +57,7 @@ class _Trial:
         self._chance = random.Random(seed)
         self._outcome = Outcome(seed)
         # moto ignores Content-MD5, so there a flip and then a kill would go unseen.
-        kinds = [f for f in PASSING_FAULTS if s3.server != "moto" or type(f) is not FlipRequest]
+        kinds = [f for f in TRANSIENT_FAULTS if s3.server != "moto" or type(f) is not FlipRequest]
         self._pick_fault = random_faults(FAULTY_SHARE, seed, kinds)
         self._opaque = self._chance.random() < 0.25
         self._options = self._chance.choice([[], ["--part-size", "5MiB"], ["--threads", "3"]])

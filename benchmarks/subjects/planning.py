@@ -12,9 +12,9 @@ import tracemalloc
 import numpy as np
 
 from benchmarks.frame import AtMost, Bench, Call
-from shardkit.reading.order.batches import Cut
-from shardkit.reading.order.cursor import Cursor, Plan
-from shardkit.reading.order.sequence import BlockSizes, EpochSequence, Mixing, Population
+from shardkit.plan.batches import Cut
+from shardkit.plan.cursor import Cursor, Plan
+from shardkit.plan.sequence import BlockSizes, EpochSequence, Mixing, Population
 
 BLOCKS, BLOCK_BYTES = 244, 2**20
 DEFAULTS = Mixing(shuffle=True, seed=0, shuffle_bytes=64 * 10**6, shuffle_shards=64)

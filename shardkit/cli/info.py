@@ -46,8 +46,8 @@ def info(url: str, preview: str | None, endpoint_url: str | None, as_json: bool)
     rows = list(_rows(dataset))
     if sheet:
         require("plot", "PIL", purpose="--preview")
+        from shardkit.dataset.dataset import Dataset
         from shardkit.jobs.preview import draw_preview
-        from shardkit.reading.dataset import Dataset
 
         shown = draw_preview(Dataset(url, storage_options=storage_options(endpoint_url)), sheet)
         rows.append(("Preview", f"{plural(shown, 'sample')} in {sheet}"))

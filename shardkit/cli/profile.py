@@ -68,8 +68,8 @@ def profile(
     URL is a local folder, s3://, or any fsspec URL. Fields are decoded by their suffix, as a
     training script would.
     """
+    from shardkit.dataset.dataset import Dataset
     from shardkit.jobs.profile.figures import Settings
-    from shardkit.reading.dataset import Dataset
 
     settings = Settings.parse(workers, batch_size, step_time, run_time)
     picture = None if plot is None else picture_path(plot, "--plot", (".png", ".svg", ".pdf"))

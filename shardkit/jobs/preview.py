@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from shardkit.dataset.dataset import Dataset, view_of
 from shardkit.errors import InputError, warn
 from shardkit.format.samples import Sample
 from shardkit.jobs.pictures import can_show, pictures
 from shardkit.packing.folder import writing
-from shardkit.reading.dataset import Dataset, view_of
 from shardkit.units import GB, plural
 
 _PICTURES_A_ROW, _ROWS = 8, 4

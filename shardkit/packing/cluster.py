@@ -15,13 +15,13 @@ from shardkit.packing.destination import Destination
 from shardkit.packing.feed import Feed, PositionalFeed, open_feed
 from shardkit.packing.job import Job
 from shardkit.packing.journal import Step
+from shardkit.packing.merge_short_shards import FULL, plan_joins
 from shardkit.packing.resuming import EarlierRun, Written
 from shardkit.packing.shards import PackedShard
-from shardkit.packing.tails import FULL, plan_joins
 from shardkit.packing.tasks import Plan, join_tails, pack_share
 from shardkit.progress import Progress
 from shardkit.shards.shard import Shard
-from shardkit.sources.source import Log
+from shardkit.sources.protocols import Log
 from shardkit.threads import ThreadPool
 from shardkit.units import format_size
 

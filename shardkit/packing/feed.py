@@ -18,7 +18,7 @@ from shardkit.packing.processes import ProcessReaders
 from shardkit.shuffling import permutation
 from shardkit.sources.drafts import BlockCutter, Draft
 from shardkit.sources.options import PackOptions
-from shardkit.sources.source import Log, OrderedSource, PositionalSource, RowSource, Source
+from shardkit.sources.protocols import Log, OrderedSource, PositionalSource, RowSource, Source
 from shardkit.units import MiB
 
 SHUFFLE_BUFFER_BYTES = 128 * MiB

@@ -12,7 +12,7 @@ from shardkit.format.limits import FORMAT_VERSION
 from shardkit.format.manifest import ROWS_LAYOUT, SAMPLES_LAYOUT, Manifest, fingerprint
 from shardkit.packing.journal import Heading
 from shardkit.sources.options import PackOptions
-from shardkit.sources.source import PositionalSource, RowSource, Source
+from shardkit.sources.protocols import PositionalSource, RowSource, Source
 
 # These may differ between a pack and the run that finishes it. `fn` is in its source's recipe.
 _FREE_OPTIONS = {"from_", "workers", "append", "overwrite", "scheduler", "storage_options", "fn"}

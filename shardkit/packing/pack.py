@@ -10,7 +10,7 @@ from shardkit.errors import InputError, UsageError, warn
 from shardkit.extras import require
 from shardkit.packing.destination import Destination
 from shardkit.packing.job import Job
-from shardkit.packing.machine import pack_here
+from shardkit.packing.local import pack_here
 from shardkit.packing.manifest import (
     build_manifest,
     check_appendable,
@@ -24,7 +24,7 @@ from shardkit.sources.items import Items
 from shardkit.sources.kinds import ITEMS, check_from, check_options, choose_kind, load_kind
 from shardkit.sources.nested import leave_out_datasets
 from shardkit.sources.options import PackOptions
-from shardkit.sources.source import Log, Request, Source
+from shardkit.sources.protocols import Log, Request, Source
 from shardkit.storage.opening import Url
 from shardkit.units import plural
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from shardkit.errors import InputError, UsageError
 from shardkit.format.samples import Record, checked_tar_bytes
-from shardkit.sources.source import PositionalSource
+from shardkit.sources.protocols import PositionalSource
 from shardkit.threads import ThreadPool
 from shardkit.units import MiB
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from shardkit.errors import InputError, ShardkitError, UsageError
 from shardkit.packing.positions import Chunk, read_chunk
-from shardkit.sources.source import PositionalSource
+from shardkit.sources.protocols import PositionalSource
 from shardkit.workers import become_worker
 
 _NO_POSITION = -1

@@ -17,9 +17,9 @@ from shardkit.format.limits import MAX_SECTION_BYTES
 from shardkit.format.manifest import ShardEntry
 from shardkit.format.shard import ShardEncoder
 from shardkit.memory import keep_freed_memory
-from shardkit.packing.effort import level_for
 from shardkit.packing.folder import ShardFile, ShardFolder
 from shardkit.packing.keys import ShardKeys
+from shardkit.packing.zstd_level import level_for
 from shardkit.sources.drafts import Draft
 from shardkit.sources.options import PackOptions
 from shardkit.threads import ThreadPool

@@ -17,10 +17,10 @@ from shardkit.packing.feed import Mark, open_feed
 from shardkit.packing.folder import ShardFolder
 from shardkit.packing.job import Job
 from shardkit.packing.journal import Step
+from shardkit.packing.merge_short_shards import Piece, drafts_of
 from shardkit.packing.shards import PackedShard, ShardWriter
-from shardkit.packing.tails import Piece, drafts_of
 from shardkit.sources.drafts import Draft
-from shardkit.sources.source import Log
+from shardkit.sources.protocols import Log
 from shardkit.storage.store import Store
 
 

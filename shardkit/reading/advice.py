@@ -6,11 +6,11 @@ from itertools import islice, pairwise
 
 import numpy as np
 
+from shardkit.dataset.gather import Arrival
+from shardkit.dataset.view import Positions
 from shardkit.errors import CorruptDataError, warn
 from shardkit.format.manifest import SAMPLES_LAYOUT
-from shardkit.reading.gather import Arrival
 from shardkit.reading.supply import Supply
-from shardkit.reading.view import Positions
 from shardkit.units import GB, format_size
 
 # Fewer changes of class than this could be absent by chance.

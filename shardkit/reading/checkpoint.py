@@ -5,9 +5,9 @@ from dataclasses import asdict
 from typing import Any
 
 from shardkit.errors import CheckpointError
-from shardkit.reading.order import ORDER_VERSION
-from shardkit.reading.order.batches import Cut
-from shardkit.reading.order.cursor import Cursor, Stretch
+from shardkit.plan import ORDER_VERSION
+from shardkit.plan.batches import Cut
+from shardkit.plan.cursor import Cursor, Stretch
 from shardkit.reading.supply import Supply
 
 State = dict[str, Any]

@@ -8,14 +8,14 @@ from typing import Self, TypeVar
 
 import numpy as np
 
+from shardkit.dataset.gather import Arrival, Gatherer, Parcel, join
+from shardkit.dataset.view import Positions
 from shardkit.errors import CorruptDataError, InputError
+from shardkit.plan.cursor import Plan
+from shardkit.plan.sequence import BlockSizes, EpochSequence
 from shardkit.reading.advice import judging_first_window, warn_of_memory
-from shardkit.reading.gather import Arrival, Gatherer, Parcel, join
-from shardkit.reading.order.cursor import Plan
-from shardkit.reading.order.sequence import BlockSizes, EpochSequence
 from shardkit.reading.supply import Supply
-from shardkit.reading.view import Positions
-from shardkit.shards.tally import Tally
+from shardkit.shards.counters import Counters
 from shardkit.threads import ThreadPool
 
 Kept = TypeVar("Kept")
@@ -58,11 +58,11 @@ class Feed:
 class LaneReader:
     """Reads lanes of one plan. Leaving its `with` block ends every thread that it started."""
 
-    def __init__(self, supply: Supply, plan: Plan, tally: Tally) -> None:
+    def __init__(self, supply: Supply, plan: Plan, counters: Counters) -> None:
         self._supply = supply
         self._plan = plan
         self._shards = supply.view.shards
-        self._gatherer = Gatherer(self._shards, self._shards.pool(), tally, supply.handler)
+        self._gatherer = Gatherer(self._shards, self._shards.pool(), counters, supply.handler)
         self._feeds: list[Feed] = []
         self._sequence = EpochSequence(
             supply.population,

@@ -7,8 +7,8 @@ import multiprocessing
 import os
 from dataclasses import dataclass, field
 
+from shardkit.plan.cursor import Cursor
 from shardkit.reading.board import Board
-from shardkit.reading.order.cursor import Cursor
 from shardkit.reading.place import Worker, this_worker
 
 _REMEMBERED = 16

@@ -3,13 +3,13 @@
 from collections.abc import Generator, Iterator
 from itertools import cycle, islice
 
+from shardkit.dataset.gather import Parcel
 from shardkit.format.samples import Sample
-from shardkit.reading.gather import Parcel
+from shardkit.plan.cursor import Cursor
 from shardkit.reading.lane import Feed, LaneReader
-from shardkit.reading.order.cursor import Cursor
 from shardkit.reading.place import Place, Worker
 from shardkit.reading.supply import Supply
-from shardkit.shards.tally import Tally
+from shardkit.shards.counters import Counters
 
 _SAMPLES_AT_ONCE = 256
 
@@ -43,7 +43,7 @@ class Run:
     def samples(self) -> Generator[Sample, None, None]:
         """Yield the samples that are left, and count them in `taken`."""
         batches = self._batches[self.taken :]
-        with LaneReader(self._supply, self.plan, Tally()) as reader:
+        with LaneReader(self._supply, self.plan, Counters()) as reader:
             feeds = reader.feeds(batches)
             lanes = [
                 self._lane(reader, feed, batches[n :: len(feeds)]) for n, feed in enumerate(feeds)

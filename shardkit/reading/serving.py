@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import IterableDataset
 
+from shardkit.dataset.gather import Parcel
+from shardkit.plan.cursor import Cursor
 from shardkit.reading import collate
 from shardkit.reading.board import Board
-from shardkit.reading.gather import Parcel
 from shardkit.reading.lane import LaneReader
-from shardkit.reading.order.cursor import Cursor
 from shardkit.reading.place import Worker, this_worker
 from shardkit.reading.stages import Stages
 from shardkit.reading.supply import Supply
-from shardkit.shards.tally import Measure, Tally
+from shardkit.shards.counters import Counters, Measure
 
 
 @dataclass(slots=True)
@@ -52,47 +52,51 @@ class Server(IterableDataset[Delivery]):
             )
 
     def _serve(self, cursor: Cursor, batches: range) -> Iterator[Delivery]:
-        plan, tally, store = self._supply.plan(cursor), Tally(), self._supply.view.shards.store
+        plan, counters, store = (
+            self._supply.plan(cursor),
+            Counters(),
+            self._supply.view.shards.store,
+        )
         level = self._supply.pad and plan.batches.cut.world_size > 1
         retries = store.retries
-        with LaneReader(self._supply, plan, tally) as reader:
+        with LaneReader(self._supply, plan, counters) as reader:
             spares: dict[int, Parcel] = {}
             for number, feed in zip(batches, cycle(reader.feeds(batches))):
                 parcel = feed.take(plan.batches.size(number) or 1)
-                tally.add("bytes", parcel.raw_bytes)
-                tally.add("skipped", len(parcel) - int(parcel.present.sum()))
-                batch, samples = self._make_batch(parcel, tally)
+                counters.add("bytes", parcel.raw_bytes)
+                counters.add("skipped", len(parcel) - int(parcel.present.sum()))
+                batch, samples = self._make_batch(parcel, counters)
                 if samples and number >= plan.batches.filled:
-                    tally.add("repeated")
+                    counters.add("repeated")
                 lane = number % plan.batches.cut.lanes
                 if level and samples:
                     spares[lane] = parcel
                 elif level:
                     if lane in spares:
-                        batch, samples = self._make_batch(spares[lane], tally)
+                        batch, samples = self._make_batch(spares[lane], counters)
                     if not samples:
                         spares[lane], (batch, samples) = reader.neighbour(number, self._try_batch)
-                    tally.add("repeated", samples)
-                tally.add("retries", store.retries - retries)
+                    counters.add("repeated", samples)
+                counters.add("retries", store.retries - retries)
                 retries = store.retries
-                yield Delivery(batch, samples, tally.take())
+                yield Delivery(batch, samples, counters.take())
 
     def _try_batch(self, parcel: Parcel) -> tuple[Parcel, tuple[Any, int]] | None:
-        made = self._make_batch(parcel, Tally())
+        made = self._make_batch(parcel, Counters())
         return (parcel, made) if made[1] else None
 
-    def _make_batch(self, parcel: Parcel, tally: Tally) -> tuple[Any, int]:
+    def _make_batch(self, parcel: Parcel, counters: Counters) -> tuple[Any, int]:
         layout, columns = self._supply.view.shards.layout, parcel.kept()
         leaving = collate.for_hand_over if this_worker() else _as_it_is
         if not (self._stages.stages or self._collate_fn):
-            with tally.timing("collate_seconds"):
+            with counters.timing("collate_seconds"):
                 if (gathered := layout.batch(columns)) is not None:
                     return leaving(collate.as_tensors(gathered)), int(parcel.present.sum())
-        with tally.timing("decode_seconds"):
+        with counters.timing("decode_seconds"):
             samples = self._stages(layout.samples(columns))
         if not samples:
             return None, 0
-        with tally.timing("collate_seconds"):
+        with counters.timing("collate_seconds"):
             if self._collate_fn:
                 return self._collate_fn(samples), len(samples)
             return leaving(collate.collate(samples)), len(samples)

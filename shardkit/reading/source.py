@@ -9,8 +9,8 @@ from typing import Any
 
 from shardkit.errors import CheckpointError, InputError
 from shardkit.format.samples import Sample
+from shardkit.plan.cursor import Cursor
 from shardkit.reading import checkpoint
-from shardkit.reading.order.cursor import Cursor
 from shardkit.reading.passes import Passes
 from shardkit.reading.place import PlaceFinder, Worker, this_worker
 from shardkit.reading.run import Run

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shardkit.shards.tally import Measure
+from shardkit.shards.counters import Measure
 
 _REMEMBERED_WAITS = 100_000
 _COUNTS: tuple[Measure, ...] = (

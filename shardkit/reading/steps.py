@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardkit.errors import InputError, UsageError
-from shardkit.reading.order.batches import Cut
-from shardkit.reading.order.cursor import Cursor, Plan
+from shardkit.plan.batches import Cut
+from shardkit.plan.cursor import Cursor, Plan
 from shardkit.reading.serving import Delivery, Server
 from shardkit.reading.source import Source
 from shardkit.reading.stats import Stats

@@ -7,15 +7,15 @@ from typing import Any, Self
 
 from webdataset import DataPipeline, FluidInterface, autodecode, filters, handlers
 
+from shardkit.dataset.dataset import Dataset, view_of
 from shardkit.errors import InputError, UsageError, warn
 from shardkit.extras import require
 from shardkit.format.manifest import ROWS_LAYOUT
+from shardkit.plan.cursor import Cursor
+from shardkit.plan.sequence import Mixing
 from shardkit.reading import stages
 from shardkit.reading.advice import warn_of_poor_order
-from shardkit.reading.dataset import Dataset, view_of
 from shardkit.reading.decoding import Decoder, safe_xdecoders
-from shardkit.reading.order.cursor import Cursor
-from shardkit.reading.order.sequence import Mixing
 from shardkit.reading.place import PlaceFinder
 from shardkit.reading.source import Source
 from shardkit.reading.supply import Supply

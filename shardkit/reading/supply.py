@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
+from shardkit.dataset.gather import Handler
+from shardkit.dataset.view import Positions, View
 from shardkit.errors import InputError, UsageError
-from shardkit.reading.gather import Handler
-from shardkit.reading.order.batches import Batches, Cut
-from shardkit.reading.order.cursor import Cursor, Plan
-from shardkit.reading.order.sequence import LEAST_SAMPLE_BYTES, Mixing, Population
-from shardkit.reading.view import Positions, View
+from shardkit.plan.batches import Batches, Cut
+from shardkit.plan.cursor import Cursor, Plan
+from shardkit.plan.sequence import LEAST_SAMPLE_BYTES, Mixing, Population
 
 
 @dataclass(frozen=True, eq=False)

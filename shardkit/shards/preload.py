@@ -11,9 +11,9 @@ import numpy as np
 from shardkit.errors import InputError
 from shardkit.format.footer import Footer
 from shardkit.format.index import BlockTable
+from shardkit.shards.catalog import Catalog
+from shardkit.shards.counters import Counters
 from shardkit.shards.shard import Shard
-from shardkit.shards.shard_set import ShardSet
-from shardkit.shards.tally import Tally
 from shardkit.shared_file import SharedFile
 from shardkit.threads import map_ahead
 from shardkit.units import format_size
@@ -26,7 +26,7 @@ _BLOCKS_A_REQUEST = 4
 class Preloaded:
     """Every block, checked and uncompressed."""
 
-    def __init__(self, shards: ShardSet) -> None:
+    def __init__(self, shards: Catalog) -> None:
         _check_room(shards)
         self._file = SharedFile()
         self._offsets: dict[str, list[int]] = {}
@@ -43,7 +43,7 @@ class Preloaded:
                 shard, numbers = run
                 offsets = self._offsets[shard.name]
                 shards.read_blocks(
-                    shard, numbers, lambda n, raw: self._file.write(raw, offsets[n]), Tally()
+                    shard, numbers, lambda n, raw: self._file.write(raw, offsets[n]), Counters()
                 )
 
             runs = (
@@ -62,19 +62,23 @@ class Preloaded:
         return memoryview(mmap.mmap(self._file.descriptor, 0, access=mmap.ACCESS_READ))
 
     def read_blocks(
-        self, shard: Shard, numbers: range, use: Callable[[int, memoryview], Value], tally: Tally
+        self,
+        shard: Shard,
+        numbers: range,
+        use: Callable[[int, memoryview], Value],
+        counters: Counters,
     ) -> Sequence[Value]:
         offsets = self._offsets[shard.name]
         return [use(n, self._memory[offsets[n] : offsets[n + 1]]) for n in numbers]
 
 
-def preload(shards: ShardSet) -> ShardSet:
+def preload(shards: Catalog) -> Catalog:
     """Return the same shards, whose blocks no longer need the store."""
     memory = Preloaded(shards)
-    return ShardSet(shards.store, shards.manifest, memory, memory.indexes)
+    return Catalog(shards.store, shards.manifest, memory, memory.indexes)
 
 
-def _check_room(shards: ShardSet) -> None:
+def _check_room(shards: Catalog) -> None:
     needed = sum(shard.raw_bytes for shard in shards.manifest.shards)
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if needed > memory * 0.8:

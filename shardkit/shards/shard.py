@@ -12,7 +12,7 @@ from shardkit.format.index import BlockEntry, BlockTable, FileNames, Tag
 from shardkit.format.manifest import ShardEntry
 from shardkit.format.span import Span
 from shardkit.memory import ThreadBuffer
-from shardkit.shards.tally import Tally
+from shardkit.shards.counters import Counters
 from shardkit.storage.store import MissingObjectError, Store
 
 Value = TypeVar("Value")
@@ -81,10 +81,13 @@ class Shard:
         return self.read_blocks(range(number, number + 1), lambda _, raw: use(raw))[0]
 
     def read_blocks(
-        self, numbers: range, use: Callable[[int, memoryview], Value], tally: Tally | None = None
+        self,
+        numbers: range,
+        use: Callable[[int, memoryview], Value],
+        counters: Counters | None = None,
     ) -> Sequence[Value]:
         """Return `use(number, tar)` for neighbouring blocks, which take one request together."""
-        tally = tally or Tally()
+        counters = counters or Counters()
         entries = {number: self.blocks[number] for number in numbers}
         start, end = entries[numbers[0]].stored.offset, entries[numbers[-1]].stored.end
         what = f"block {numbers[0]}" if len(numbers) == 1 else f"blocks {numbers[0]}-{numbers[-1]}"
@@ -92,13 +95,13 @@ class Shard:
         def decode(data: memoryview) -> list[Value]:
             results = []
             for number, entry in entries.items():
-                with tally.timing("decompress_seconds"):
+                with counters.timing("decompress_seconds"):
                     stored = data[entry.stored.offset - start : entry.stored.end - start]
                     raw = self._raw(_checked(stored, entry.checksum), entry)
                 results.append(use(number, raw))
             return results
 
-        return _fetch(self.store, self.name, what, Span(start, end - start), decode, tally)
+        return _fetch(self.store, self.name, what, Span(start, end - start), decode, counters)
 
     def _raw(self, stored: memoryview, entry: BlockEntry) -> memoryview:
         if not self.blocks.compressed:
@@ -125,18 +128,18 @@ def _fetch(
     what: str,
     span: Span,
     decode: Callable[[memoryview], Value],
-    tally: Tally | None = None,
+    counters: Counters | None = None,
 ) -> Value:
     """Return `decode(bytes)`, and put the shard's name on whatever is wrong with them."""
-    tally = tally or Tally()
+    counters = counters or Counters()
     buffer = _stored_buffer.get(span.size)
     for attempt in range(_REMOTE_READS if store.remote else 1):
         if attempt:
-            tally.add("retries")
+            counters.add("retries")
         try:
-            with tally.timing("fetch_seconds"):
+            with counters.timing("fetch_seconds"):
                 size = store.read_into(name, span.offset, buffer)
-            tally.add("fetched_bytes", size)
+            counters.add("fetched_bytes", size)
             if size < span.size:
                 raise CorruptDataError(f"the file is cut short, and ends before byte {span.end:,}")
             return decode(buffer)

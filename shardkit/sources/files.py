@@ -12,7 +12,7 @@ from shardkit.format.samples import Record
 from shardkit.sources.finding import sort_key
 from shardkit.sources.inputs import Inputs
 from shardkit.sources.options import PackOptions
-from shardkit.sources.source import PositionalSource, Request
+from shardkit.sources.protocols import PositionalSource, Request
 from shardkit.sources.unopened import warn_of_unopened
 from shardkit.units import plural
 

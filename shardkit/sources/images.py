@@ -8,7 +8,7 @@ from shardkit.format.samples import Record
 from shardkit.sources.files import FileSamples, Group, Stems, split_repeats
 from shardkit.sources.inputs import Inputs, first_few, is_paperwork, warn_of_left_out
 from shardkit.sources.options import PackOptions
-from shardkit.sources.source import About, Request
+from shardkit.sources.protocols import About, Request
 from shardkit.units import plural
 
 CLASS_FIELD = "cls"

@@ -11,11 +11,11 @@ from shardkit.errors import InputError, UsageError
 from shardkit.format.manifest import Manifest
 from shardkit.format.samples import Record
 from shardkit.format.values import to_record
+from shardkit.sources.fingerprint.values import stamp_function, stamp_value
 from shardkit.sources.kinds import ITEMS
 from shardkit.sources.labelled import Labelled, TaggedSamples, about
 from shardkit.sources.options import PackOptions
-from shardkit.sources.source import PositionalSource
-from shardkit.sources.stamps import stamp_function, stamp_value
+from shardkit.sources.protocols import PositionalSource
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 200

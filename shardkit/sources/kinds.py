@@ -7,7 +7,7 @@ from shardkit.errors import UsageError
 from shardkit.progress import Progress
 from shardkit.sources.inputs import Inputs
 from shardkit.sources.options import PackOptions, flag
-from shardkit.sources.source import Request, Source
+from shardkit.sources.protocols import Request, Source
 
 ITEMS = "items"
 """A Python sequence, which is known by its type rather than by --from."""

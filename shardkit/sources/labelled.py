@@ -5,7 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from shardkit.errors import InputError
 from shardkit.format.manifest import Manifest
-from shardkit.sources.source import About
+from shardkit.sources.protocols import About
 
 
 @runtime_checkable

@@ -38,7 +38,7 @@ def open_store(url: Url, storage_options: StorageOptions = None) -> Store:
         from shardkit.storage.sftp.store import SftpStore
 
         return SftpStore(text, options)
-    from shardkit.storage.other import FsspecStore
+    from shardkit.storage.fsspec_store import FsspecStore
 
     return FsspecStore(text, options)
 

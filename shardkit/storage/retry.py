@@ -1,4 +1,4 @@
-"""The one retry policy. A store says which failures are passing; this repeats them."""
+"""The one retry policy. A store says which failures are transient; this repeats them."""
 
 import random
 import time
@@ -8,14 +8,14 @@ from email.utils import parsedate_to_datetime
 from typing import Any, Self, TypeVar
 
 from shardkit.errors import StorageError, UsageError, warn
-from shardkit.storage.gate import Gate
+from shardkit.storage.concurrency_limit import ConcurrencyLimit
 from shardkit.storage.per_process import PerProcess
 from shardkit.threads import pause
 from shardkit.units import format_duration, parse_duration
 
 Result = TypeVar("Result")
 
-PATIENCE_OPTIONS = ("timeout", "retry_for")
+RETRY_OPTIONS = ("timeout", "retry_for")
 
 _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 60
@@ -24,10 +24,10 @@ _jitter = random.SystemRandom()  # Leaves the program's seed alone, and differs 
 
 
 class GaveUpError(StorageError):
-    """Passing failures went on for longer than the policy allows."""
+    """Transient failures went on for longer than the policy allows."""
 
 
-class PassingError(Exception):
+class TransientError(Exception):
     """A failure that may not happen again. The message holds no secret."""
 
     progressed = False
@@ -47,11 +47,11 @@ class PassingError(Exception):
         self.unreachable = unreachable
 
 
-def passing_status(status: int, retry_after: str | None, problem: str) -> PassingError | None:
-    """Return the failure that an HTTP status stands for, if it is a passing one."""
+def transient_status(status: int, retry_after: str | None, problem: str) -> TransientError | None:
+    """Return the failure that an HTTP status stands for, if it is a transient one."""
     if status in (408, 429) or (status >= 500 and status not in (501, 505, 507)):
         seconds = _seconds_until(retry_after) if retry_after else None
-        return PassingError(problem, throttled=status in (429, 503), retry_after=seconds)
+        return TransientError(problem, throttled=status in (429, 503), retry_after=seconds)
     return None
 
 
@@ -65,7 +65,7 @@ def _seconds_until(retry_after: str) -> float | None:
 
 
 @dataclass(frozen=True, slots=True)
-class Patience:
+class RetryConfig:
     """All in seconds."""
 
     timeout: float = 30
@@ -94,11 +94,11 @@ class RetryPolicy:
 
     def __init__(
         self,
-        patience: Patience,
+        config: RetryConfig,
         clock: Callable[[], float] = time.monotonic,
         sleep: Callable[[float], None] = pause,
     ) -> None:
-        self.patience = patience
+        self.config = config
         self._clock = clock
         self._sleep = sleep
         self._reached = False
@@ -113,18 +113,18 @@ class RetryPolicy:
         state = self._state.get()
         attempt, first_failure = 0, 0.0
         while True:
-            with state.gate.slot() as ticket:
+            with state.concurrency.slot() as ticket:
                 try:
                     result = request()
-                except PassingError as error:
+                except TransientError as error:
                     failure = error
                     if failure.throttled:
-                        state.gate.throttled(ticket)
+                        state.concurrency.throttled(ticket)
                 except StorageError:
                     self._reached = True
                     raise
                 else:
-                    state.gate.succeeded()
+                    state.concurrency.succeeded()
                     break
             if failure.progressed or not attempt:
                 attempt, first_failure = 0, self._clock()
@@ -132,7 +132,7 @@ class RetryPolicy:
             wait = self._wait(what, failure, attempt, stuck)
             if stuck + wait >= _WARN_AFTER_SECONDS and not state.warned:
                 state.warned = True
-                limit = format_duration(self.patience.retry_for)
+                limit = format_duration(self.config.retry_for)
                 warn(f"{what}: {failure}. Trying again for up to {limit}.")
             self._sleep(wait)
             state.retries += 1
@@ -141,12 +141,12 @@ class RetryPolicy:
         state.last_progress, state.warned = self._clock(), False
         return result
 
-    def _wait(self, what: str, failure: PassingError, attempt: int, stuck: float) -> float:
+    def _wait(self, what: str, failure: TransientError, attempt: int, stuck: float) -> float:
         """Return the time until the next try, or raise if there is to be none."""
         self._reached |= not failure.unreachable
-        if not self._reached and stuck >= self.patience.first_contact:
+        if not self._reached and stuck >= self.config.first_contact:
             raise GaveUpError(f"{what}: {failure}. Check the address, and that the server runs.")
-        limit = self.patience.retry_for if self._reached else self.patience.first_contact
+        limit = self.config.retry_for if self._reached else self.config.first_contact
         asked = failure.retry_after or 0
         if asked > limit:
             raise GaveUpError(
@@ -165,7 +165,7 @@ class RetryPolicy:
 
 class _State:
     def __init__(self) -> None:
-        self.gate = Gate()
+        self.concurrency = ConcurrencyLimit()
         self.retries = 0
         self.last_progress = float("-inf")
         self.warned = False

@@ -11,10 +11,10 @@ from contextlib import suppress
 from shardkit.errors import InputError, StorageError
 from shardkit.format.manifest import MANIFEST_NAME
 from shardkit.storage.store import MissingObjectError, Store
+from shardkit.transfer.inventory import Source, SourceDataset, SourceFile
 from shardkit.transfer.manifests import Published, find_published, publish
 from shardkit.transfer.options import UploadOptions
 from shardkit.transfer.readback import Fetcher
-from shardkit.transfer.source import Source, SourceDataset, SourceFile
 from shardkit.transfer.tasks import run_all
 from shardkit.units import plural
 

@@ -12,12 +12,12 @@ from shardkit.errors import StorageError
 from shardkit.progress import SILENT, Progress
 from shardkit.storage.store import FileStore, ObjectInfo, Store
 from shardkit.threads import ThreadPool, usable_cores
+from shardkit.transfer.inventory import SourceFile
 from shardkit.transfer.journal import Journal
 from shardkit.transfer.options import UploadOptions
-from shardkit.transfer.outflow import Outflow, Pacer
+from shardkit.transfer.rate_limit import Outflow, Pacer
 from shardkit.transfer.readback import Fetcher
 from shardkit.transfer.snapshot import FileChanged, Snapshot, StartAgain
-from shardkit.transfer.source import SourceFile
 from shardkit.transfer.target import Target
 from shardkit.transfer.tasks import run_all
 from shardkit.transfer.to_files import FileTarget

@@ -15,7 +15,7 @@ from xxhash import xxh3_64_intdigest
 from shardkit.errors import CorruptDataError, StorageError
 from shardkit.format.span import Span
 from shardkit.threads import pause
-from shardkit.transfer.source import SourceFile, reading
+from shardkit.transfer.inventory import SourceFile, reading
 from shardkit.units import KiB
 
 _PIECE_BYTES = 512 * KiB

@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+from shardkit.transfer.inventory import SourceFile
 from shardkit.transfer.journal import Unfinished
-from shardkit.transfer.outflow import Outflow
+from shardkit.transfer.rate_limit import Outflow
 from shardkit.transfer.snapshot import Snapshot
-from shardkit.transfer.source import SourceFile
 
 
 class Target(ABC):

@@ -8,11 +8,11 @@ from functools import cache
 
 from shardkit.format.span import Span
 from shardkit.storage.store import FileStore, MissingObjectError
+from shardkit.transfer.inventory import SourceFile
 from shardkit.transfer.journal import Journal, Unfinished
-from shardkit.transfer.outflow import Outflow
+from shardkit.transfer.rate_limit import Outflow
 from shardkit.transfer.readback import Fetcher, Readback
 from shardkit.transfer.snapshot import Snapshot, StartAgain
-from shardkit.transfer.source import SourceFile
 from shardkit.transfer.target import Target
 
 _PREFIX = ".shardkit-"

@@ -21,13 +21,13 @@ from shardkit.storage.s3.multipart import (
 from shardkit.storage.s3.store import S3Store
 from shardkit.threads import usable_cores
 from shardkit.transfer.claims import Claim, Wanted, claim_by_parts, is_md5, plan_behind
+from shardkit.transfer.inventory import SourceFile
 from shardkit.transfer.journal import Journal, Unfinished
 from shardkit.transfer.options import UploadOptions
-from shardkit.transfer.outflow import Outflow
 from shardkit.transfer.parts import LEAST_PART_BYTES, PartPlan, plan_parts
+from shardkit.transfer.rate_limit import Outflow
 from shardkit.transfer.readback import Fetcher
 from shardkit.transfer.snapshot import Snapshot, StartAgain
-from shardkit.transfer.source import SourceFile
 from shardkit.transfer.target import Target
 from shardkit.transfer.tasks import run_all
 

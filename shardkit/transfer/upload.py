@@ -13,11 +13,11 @@ from shardkit.storage.local import LocalStore
 from shardkit.storage.opening import StorageOptions, Url
 from shardkit.storage.store import Store
 from shardkit.transfer.destination import Destination
+from shardkit.transfer.inventory import Source, SourceFile, locate, reading
 from shardkit.transfer.journal import Journal
 from shardkit.transfer.options import UploadOptions
 from shardkit.transfer.sender import Delivery, Sender
 from shardkit.transfer.snapshot import damaged_shard
-from shardkit.transfer.source import Source, SourceFile, locate, reading
 from shardkit.transfer.tasks import run_all
 from shardkit.units import MB, format_size, parse_duration, plural
 

@@ -15,10 +15,10 @@ from shardkit.storage.store import Store
 from shardkit.threads import ThreadPool, usable_cores
 from shardkit.transfer.damage import Inspector, ListedShard
 from shardkit.transfer.findings import Finding, Report
+from shardkit.transfer.inventory import Source, SourceFile, locate
 from shardkit.transfer.manifests import Published, find_published
 from shardkit.transfer.readback import Fetcher
 from shardkit.transfer.snapshot import FileChanged, Snapshot
-from shardkit.transfer.source import Source, SourceFile, locate
 from shardkit.transfer.tasks import run_all
 
 _REMOTE_REQUESTS = 16

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardkit
+from shardkit.dataset.fold_balance import deal
 from shardkit.errors import ShardkitWarning
-from shardkit.reading.balance import deal
 
 
 def tagged(folder, **tags):

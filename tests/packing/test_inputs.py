@@ -4,7 +4,7 @@ import os
 import pytest
 
 import shardkit
-from shardkit.sources.source import Log
+from shardkit.sources.protocols import Log
 from tests.support.packing import by_key, keys, read_files, strict_warnings, write_files
 
 pytestmark = strict_warnings

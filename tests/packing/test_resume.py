@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import shardkit
-from shardkit.sources.stamps import stamp_function, stamp_value
+from shardkit.sources.fingerprint.values import stamp_function, stamp_value
 from tests.support.command import run
 from tests.support.packing import (
     keys,

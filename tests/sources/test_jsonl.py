@@ -12,7 +12,7 @@ import shardkit
 from shardkit import InputError
 from shardkit.errors import ShardkitWarning, UsageError
 from shardkit.sources.jsonl.lines import split_lines
-from shardkit.sources.jsonl.spread import spread_values
+from shardkit.sources.jsonl.multiline import spread_values
 from tests.support.packing import by_key, keys, strict_warnings, write_files
 
 pytestmark = strict_warnings

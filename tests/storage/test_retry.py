@@ -8,8 +8,8 @@ from time import time
 import pytest
 
 from shardkit.errors import ShardkitWarning, StorageError
-from shardkit.storage.gate import Gate
-from shardkit.storage.retry import PassingError, Patience, RetryPolicy, passing_status
+from shardkit.storage.concurrency_limit import ConcurrencyLimit
+from shardkit.storage.retry import RetryConfig, RetryPolicy, TransientError, transient_status
 from shardkit.threads import Abandoned, ThreadPool
 
 pytestmark = pytest.mark.filterwarnings("ignore::shardkit.errors.ShardkitWarning")
@@ -19,7 +19,7 @@ class Clock:
     def __init__(self, **options):
         self.waits = []
         self.while_waiting = lambda: None
-        self.policy = RetryPolicy(Patience.from_options(options), self.now, self.sleep)
+        self.policy = RetryPolicy(RetryConfig.from_options(options), self.now, self.sleep)
 
     def now(self):
         return sum(self.waits)
@@ -42,7 +42,7 @@ class Clock:
 def test_waits_grow_to_a_minute_and_end_after_fifteen():
     clock = Clock()
     with pytest.warns(ShardkitWarning) as said, pytest.raises(StorageError, match="15 min"):
-        clock.run(PassingError("it broke"))
+        clock.run(TransientError("it broke"))
     assert [str(warning.message) for warning in said] == [
         "thing: it broke. Trying again for up to 15 min 0 s."
     ]
@@ -56,12 +56,12 @@ def test_waits_grow_to_a_minute_and_end_after_fifteen():
 def test_another_requests_success_is_progress():
     clock = Clock(retry_for="2m")
     clock.while_waiting = lambda: clock.run(None, times=0)
-    assert clock.run(PassingError("it broke"), times=30) == "done"
+    assert clock.run(TransientError("it broke"), times=30) == "done"
     assert clock.now() > 600
 
 
 def test_a_request_that_gets_further_each_time_is_never_given_up():
-    clock, error = Clock(retry_for=1), PassingError("it broke")
+    clock, error = Clock(retry_for=1), TransientError("it broke")
     error.progressed = True
     assert clock.run(error, times=100) == "done"
     assert max(clock.waits) < 1
@@ -75,7 +75,7 @@ def test_a_permanent_error_is_not_repeated():
 
 
 def test_an_address_that_never_answered_gets_seconds_and_one_that_did_gets_minutes():
-    refused = PassingError("cannot connect", unreachable=True)
+    refused = TransientError("cannot connect", unreachable=True)
     clock = Clock()
     with pytest.raises(StorageError, match="Check the address"):
         clock.run(refused)
@@ -92,14 +92,14 @@ def test_an_address_that_never_answered_gets_seconds_and_one_that_did_gets_minut
 def test_retry_after_in_any_form(header, least, most):
     clock = Clock()
     header = formatdate(time() + 100, usegmt=True) if header == "date" else header
-    clock.run(passing_status(429, header, "busy"), times=1)
+    clock.run(transient_status(429, header, "busy"), times=1)
     assert least <= clock.now() <= most
 
 
 def test_a_pause_longer_than_the_patience_is_an_error_at_once():
     clock = Clock(retry_for=10)
     with pytest.raises(StorageError, match="asks for a pause of 1 h"):
-        clock.run(passing_status(503, "3600", "busy"))
+        clock.run(transient_status(503, "3600", "busy"))
     assert clock.waits == []
 
 
@@ -108,16 +108,16 @@ def test_a_wait_ends_with_its_pool():
 
     def request():
         failed.set()
-        raise PassingError("busy", retry_after=15)
+        raise TransientError("busy", retry_after=15)
 
     with ThreadPool(1) as pool:
-        future = pool.submit(RetryPolicy(Patience()).run, "thing", request)
+        future = pool.submit(RetryPolicy(RetryConfig()).run, "thing", request)
         failed.wait()
     assert isinstance(future.exception(10), Abandoned)
 
 
 def test_refusals_that_come_together_halve_the_gate_once():
-    gate = Gate()
+    gate = ConcurrencyLimit()
     slots = [gate.slot() for _ in range(8)]
     tickets = [slot.__enter__() for slot in slots]
     for slot, ticket in zip(slots[:2], tickets, strict=False):
@@ -132,7 +132,7 @@ def test_refusals_that_come_together_halve_the_gate_once():
 
 
 def test_the_gate_stays_at_a_fixed_limit_and_probes_it_ever_less():
-    gate, limits = Gate(), []
+    gate, limits = ConcurrencyLimit(), []
     for _ in range(300):
         if gate.limit > 4:
             with ExitStack() as stack:

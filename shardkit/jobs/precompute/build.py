@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from shardkit.dataset.dataset import Dataset, local_folder, view_of
+from shardkit.dataset.view import View
 from shardkit.errors import CorruptDataError, InputError, StorageError, UsageError
 from shardkit.format.manifest import Manifest
 from shardkit.jobs.precompute.inputs import parts, read_inputs
@@ -20,8 +22,6 @@ from shardkit.jobs.precompute.recipe import Recipe, Stamp
 from shardkit.jobs.precompute.running import Runner
 from shardkit.packing.folder import sync_folder, writing
 from shardkit.packing.writer import RecordWriter
-from shardkit.reading.dataset import Dataset, local_folder, view_of
-from shardkit.reading.view import View
 from shardkit.shards.cache.locks import lock_file
 from shardkit.shards.manifest import find_manifest
 from shardkit.sources.options import PackOptions

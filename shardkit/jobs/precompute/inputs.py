@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from shardkit.dataset.gather import Gatherer
+from shardkit.dataset.view import Positions, View
 from shardkit.jobs.precompute.recipe import Input
-from shardkit.reading.gather import Gatherer
-from shardkit.reading.view import Positions, View
-from shardkit.shards.shard_set import ShardSet
-from shardkit.shards.tally import Tally
+from shardkit.shards.catalog import Catalog
+from shardkit.shards.counters import Counters
 from shardkit.threads import ThreadPool, map_ahead
 from shardkit.units import MB, MiB
 
@@ -35,10 +35,10 @@ def parts(view: View, positions: Positions) -> Iterator[Positions]:
     yield positions[start:]
 
 
-def read_inputs(shards: ShardSet, positions: Positions) -> Generator[Input, None, None]:
+def read_inputs(shards: Catalog, positions: Positions) -> Generator[Input, None, None]:
     """Yield the samples at sorted positions, while threads fetch the next ones."""
     with shards.pool() as pool, ThreadPool(1) as ahead:
-        gather = Gatherer(shards, pool, Tally()).gather
+        gather = Gatherer(shards, pool, Counters()).gather
         for number, piece in _by_shard(shards, positions):
             tags = shards.shard(number).tags() if shards.manifest.tags else {}
             inside = iter((positions[piece] - shards.starts[number]).tolist())
@@ -51,13 +51,13 @@ def read_inputs(shards: ShardSet, positions: Positions) -> Generator[Input, None
                         yield Input(sample, {n: tags[n][at] if n in tags else None for n in names})
 
 
-def _by_shard(shards: ShardSet, positions: Positions) -> Iterator[tuple[int, slice]]:
+def _by_shard(shards: Catalog, positions: Positions) -> Iterator[tuple[int, slice]]:
     for number, (start, stop) in enumerate(pairwise(positions.searchsorted(shards.starts))):
         if start < stop:
             yield number, slice(int(start), int(stop))
 
 
-def _windows(shards: ShardSet, number: int, positions: Positions) -> list[Positions]:
+def _windows(shards: Catalog, number: int, positions: Positions) -> list[Positions]:
     blocks = shards.shard(number).blocks
     firsts = np.flatnonzero(np.diff(np.cumsum(blocks.raw_bytes) // _WINDOW_BYTES)) + 1
     cuts = positions.searchsorted(shards.starts[number] + blocks.starts[firsts])

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from shardkit.dataset.dataset import Dataset, view_of
 from shardkit.errors import InputError, UsageError
 from shardkit.format.index import Tag
 from shardkit.format.samples import Record, Sample
 from shardkit.format.values import to_record
-from shardkit.reading.dataset import Dataset, view_of
-from shardkit.sources.digest import Digester
+from shardkit.sources.fingerprint.functions import Digester
 
 
 class Input(NamedTuple):

@@ -2,6 +2,7 @@
 
 import warnings
 
+from shardkit.dataset.dataset import Dataset, view_of
 from shardkit.errors import InputError
 from shardkit.format.manifest import ROWS_LAYOUT
 from shardkit.jobs.profile.decoding import BySuffix
@@ -10,7 +11,6 @@ from shardkit.jobs.profile.runs import Run, run_loader, to_row
 from shardkit.jobs.profile.stages import time_stages
 from shardkit.jobs.profile.verdict import Evidence, judge
 from shardkit.progress import SILENT, Progress
-from shardkit.reading.dataset import Dataset, view_of
 from shardkit.reading.loader import Loader
 from shardkit.reading.stream import Stream
 from shardkit.threads import usable_cores

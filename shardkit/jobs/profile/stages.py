@@ -13,9 +13,9 @@ from shardkit.format.layout import Columns
 from shardkit.format.samples import Sample
 from shardkit.jobs.profile.figures import Stage
 from shardkit.reading import collate
+from shardkit.shards.catalog import Catalog
+from shardkit.shards.counters import Counters
 from shardkit.shards.shard import Shard
-from shardkit.shards.shard_set import ShardSet
-from shardkit.shards.tally import Tally
 from shardkit.shuffling import permutation
 
 _SHARDS, _FETCHED_BLOCKS, _PARSED_BLOCKS = 8, 32, 6
@@ -32,7 +32,7 @@ class _Block(NamedTuple):
 
 
 def time_stages(
-    shards: ShardSet, decode: Callable[[Sample], Sample], batch_size: int
+    shards: Catalog, decode: Callable[[Sample], Sample], batch_size: int
 ) -> dict[Stage, float]:
     """Return the seconds that a batch takes in each stage."""
     blocks = _some_blocks(shards)
@@ -51,7 +51,7 @@ def time_stages(
     return {**seconds, "hand-over": _time_hand_over(batch)}
 
 
-def _some_blocks(shards: ShardSet) -> list[_Block]:
+def _some_blocks(shards: Catalog) -> list[_Block]:
     numbers = permutation(len(shards.manifest.shards), "profile")[:_SHARDS].tolist()
     with shards.pool() as pool:
         opened = list(pool.map(shards.shard, numbers))
@@ -59,23 +59,26 @@ def _some_blocks(shards: ShardSet) -> list[_Block]:
     return [blocks[at] for at in permutation(len(blocks), "profile")[:_FETCHED_BLOCKS].tolist()]
 
 
-def _time_reading(shards: ShardSet, blocks: Sequence[_Block]) -> tuple[dict[Stage, float], Columns]:
+def _time_reading(shards: Catalog, blocks: Sequence[_Block]) -> tuple[dict[Stage, float], Columns]:
     """Return a sample's seconds in the first three stages, and the samples that were read."""
 
-    def read(block: _Block, tally: Tally) -> Columns:
+    def read(block: _Block, counters: Counters) -> Columns:
         def parse(_: int, raw: memoryview) -> Columns:
-            with tally.timing("parse_seconds"):
+            with counters.timing("parse_seconds"):
                 return [column.copy() for column in shards.layout.decode(raw, block.samples)]
 
         numbers = range(block.number, block.number + 1)
-        return shards.read_blocks(block.shard, numbers, parse, tally)[0]
+        return shards.read_blocks(block.shard, numbers, parse, counters)[0]
 
     # A cache is timed as later epochs will find it. Otherwise, only the buffers are warmed.
     for block in blocks if shards.source else blocks[:1]:
-        read(block, Tally())
-    tallies = [Tally() for _ in blocks]
-    parts = list(map(read, blocks, tallies))
-    totals = [(tally.take(), block.samples) for tally, block in zip(tallies, blocks, strict=True)]
+        read(block, Counters())
+    all_counters = [Counters() for _ in blocks]
+    parts = list(map(read, blocks, all_counters))
+    totals = [
+        (counters.take(), block.samples)
+        for counters, block in zip(all_counters, blocks, strict=True)
+    ]
     seconds: dict[Stage, float] = {
         "fetch": median(total.get("fetch_seconds", 0) / count for total, count in totals),
         "decompress": median(total.get("decompress_seconds", 0) / count for total, count in totals),
@@ -84,7 +87,7 @@ def _time_reading(shards: ShardSet, blocks: Sequence[_Block]) -> tuple[dict[Stag
     return seconds, [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
 
 
-def _time_link(shards: ShardSet, blocks: Sequence[_Block]) -> float:
+def _time_link(shards: Catalog, blocks: Sequence[_Block]) -> float:
     """Return a sample's seconds on the link, with as many requests at once as a reader makes."""
 
     def fetch(block: _Block) -> int:

@@ -25,7 +25,7 @@ LEAST_BUDGET_BYTES = 32 * KiB
 _LEDGER_LOCK = 0
 _LEDGER = struct.Struct("<QQ")
 # The holder of a lock may have been suspended. Nobody waits for it longer than this.
-_LEDGER_PATIENCE_SECONDS, _FETCH_PATIENCE_SECONDS = 10, 60
+_LEDGER_WAIT_SECONDS, _FETCH_WAIT_SECONDS = 10, 60
 _REST_SECONDS = 30
 _RECOUNT_SECONDS = 5
 _STALE_SECONDS = 24 * 3600
@@ -67,7 +67,7 @@ class CacheFolder:
         """Count the files afresh, and shrink to the budget if an earlier job had a larger one."""
         with self._excused():
             ledger = self._open_ledger()
-            with ledger.hold(_LEDGER_LOCK, _LEDGER_PATIENCE_SECONDS):
+            with ledger.hold(_LEDGER_LOCK, _LEDGER_WAIT_SECONDS):
                 _book(ledger, self._make_room(0, self._disk()))
 
     @contextmanager
@@ -79,7 +79,7 @@ class CacheFolder:
                 with suppress(OSError):
                     locks = self._open_ledger()
                     for number in map(file.lock_number, entries):
-                        stack.enter_context(locks.hold(number, _FETCH_PATIENCE_SECONDS))
+                        stack.enter_context(locks.hold(number, _FETCH_WAIT_SECONDS))
             yield
 
     def keep(self, file: ShardFile, entry: int, data: memoryview) -> None:
@@ -87,7 +87,7 @@ class CacheFolder:
             return
         with self._excused(), ExitStack() as stack:
             ledger, disk = self._open_ledger(), self._disk()
-            with ledger.hold(_LEDGER_LOCK, _LEDGER_PATIENCE_SECONDS):
+            with ledger.hold(_LEDGER_LOCK, _LEDGER_WAIT_SECONDS):
                 used = self._admit(disk.charge(file.table_bytes + len(data)), ledger, disk)
                 self._admitting = used is not None
                 if used is None:

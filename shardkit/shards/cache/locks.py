@@ -37,12 +37,12 @@ class LockFile:
         self._held = PerProcess(_Held)
 
     @contextmanager
-    def hold(self, number: int, patience_seconds: float = math.inf) -> Iterator[None]:
+    def hold(self, number: int, wait_seconds: float = math.inf) -> Iterator[None]:
         """Wait for a lock, or raise TimeoutError."""
-        held, deadline = self._held.get(), time.monotonic() + patience_seconds
+        held, deadline = self._held.get(), time.monotonic() + wait_seconds
         with held.changed:
-            patience = min(patience_seconds, threading.TIMEOUT_MAX)
-            if not held.changed.wait_for(lambda: number not in held.numbers, patience):
+            seconds = min(wait_seconds, threading.TIMEOUT_MAX)
+            if not held.changed.wait_for(lambda: number not in held.numbers, seconds):
                 raise _timeout()
             held.numbers.add(number)
         try:

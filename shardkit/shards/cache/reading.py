@@ -17,9 +17,9 @@ from shardkit.memory import ThreadBuffer
 from shardkit.shards.cache.files import ShardFile, file_name
 from shardkit.shards.cache.folder import LEAST_BUDGET_BYTES, CacheFolder
 from shardkit.shards.cache.taps import Recorder, Replayer
+from shardkit.shards.catalog import Catalog
+from shardkit.shards.counters import Counters
 from shardkit.shards.shard import Shard
-from shardkit.shards.shard_set import ShardSet
-from shardkit.shards.tally import Tally
 from shardkit.storage.store import Store
 from shardkit.units import format_size
 
@@ -33,7 +33,7 @@ _OPEN_SHARDS = 2048
 _buffer = ThreadBuffer()
 
 
-def with_cache(shards: ShardSet, cache_dir: Path, budget: int) -> ShardSet:
+def with_cache(shards: Catalog, cache_dir: Path, budget: int) -> Catalog:
     """Return the same shards, read through the cache in `cache_dir`."""
     if os.path.isfile(cache_dir):
         raise InputError(f"cache_dir is the file {cache_dir}, expected a folder.")
@@ -54,7 +54,11 @@ class _Cache:
         return ShardFile(self._folder.path / file_name(footer_checksum), _FIRST_BLOCK + blocks)
 
     def read_blocks(
-        self, shard: Shard, numbers: range, use: Callable[[int, memoryview], Value], tally: Tally
+        self,
+        shard: Shard,
+        numbers: range,
+        use: Callable[[int, memoryview], Value],
+        counters: Counters,
     ) -> Sequence[Value]:
         file = self.file(f"{shard.footer.checksum:016x}", len(shard.blocks))
         results: dict[int, Value] = {}
@@ -62,11 +66,11 @@ class _Cache:
         def missed(number: int) -> bool:
             entry = shard.blocks[number]
             raw = _buffer.get(entry.raw_bytes)
-            with tally.timing("fetch_seconds"):
+            with counters.timing("fetch_seconds"):
                 found = file.read_into(_FIRST_BLOCK + number, raw)
             if not found or xxh3_64_intdigest(raw) != entry.raw_checksum:
                 return True
-            tally.add("cache_hits")
+            counters.add("cache_hits")
             results[number] = use(number, raw)
             return False
 
@@ -74,12 +78,12 @@ class _Cache:
             if number not in results:  # A request that is repeated brings its first blocks again.
                 self._folder.keep(file, _FIRST_BLOCK + number, raw)
                 results[number] = use(number, raw)
-                tally.add("cache_misses")
+                counters.add("cache_misses")
 
         if missing := list(filter(missed, numbers)):
             with self._folder.claim(file, (_FIRST_BLOCK + number for number in missing)):
                 for run in _runs(list(filter(missed, missing))):
-                    shard.read_blocks(run, keep_and_use, tally)
+                    shard.read_blocks(run, keep_and_use, counters)
         return [results[number] for number in numbers]
 
     def read_index(
@@ -116,7 +120,7 @@ class _CachedShard(Shard):
         return self._cache.read_index(self.store, self._file, entry, read)
 
 
-class _CachedShards(ShardSet):
+class _CachedShards(Catalog):
     def __init__(self, store: Store, manifest: Manifest, cache: _Cache) -> None:
         super().__init__(store, manifest, cache)
 

@@ -14,7 +14,7 @@ from shardkit.sources.jsonl.parts import Layout, Part, holds_records, is_one_obj
 from shardkit.sources.jsonl.text import check_encoding
 from shardkit.sources.jsonl.values import Problem
 from shardkit.sources.options import PackOptions
-from shardkit.sources.source import About, Log, OrderedSource, Request
+from shardkit.sources.protocols import About, Log, OrderedSource, Request
 from shardkit.sources.stems import distinct_stems
 
 _LINES_SUFFIXES = with_compressed(".jsonl", ".ndjson", ".jsonlines", ".ldjson", ".jl")

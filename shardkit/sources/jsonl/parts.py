@@ -10,11 +10,11 @@ from shardkit.errors import InputError
 from shardkit.sources.compressed import check_whole, is_compressed, open_decompressed
 from shardkit.sources.inputs import InputFile
 from shardkit.sources.jsonl.lines import line_values, lines_of, parse_line, split_lines, trimmed
-from shardkit.sources.jsonl.spread import spread_values
+from shardkit.sources.jsonl.multiline import spread_values
 from shardkit.sources.jsonl.text import CHUNK_BYTES, UTF8, encoding_of, utf8_chunks
 from shardkit.sources.jsonl.values import SCAN_ERRORS, Found, Problem, scan
 from shardkit.sources.options import PackOptions
-from shardkit.sources.source import Log
+from shardkit.sources.protocols import Log
 from shardkit.units import MiB
 
 # Ranges are read in random order, so the packer's buffer mixes many parts of a sorted file.

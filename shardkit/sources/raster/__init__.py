@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from shardkit.errors import InputError
 from shardkit.format.samples import Record
+from shardkit.sources.protocols import About, Log, OrderedSource, Request
 from shardkit.sources.raster.about import manifest_entry, summary
 from shardkit.sources.raster.choosing import recognise
 from shardkit.sources.raster.grid import Grid
 from shardkit.sources.raster.opening import open_scenes
 from shardkit.sources.raster.patches import patches, whole_scene
 from shardkit.sources.raster.regions import Region, regions_of
-from shardkit.sources.source import About, Log, OrderedSource, Request
 
 __all__ = ["open_source", "recognise"]
 

@@ -7,11 +7,11 @@ from shardkit.errors import InputError
 from shardkit.sources import images
 from shardkit.sources.inputs import InputFile, Inputs, first_few, is_paperwork, warn_of_left_out
 from shardkit.sources.options import PackOptions
+from shardkit.sources.protocols import Log
 from shardkit.sources.raster import envi
 from shardkit.sources.raster.formats import OWN_SUFFIXES, SIDE_SUFFIXES, TIFF_SUFFIXES, gather
 from shardkit.sources.raster.npy import read_header
 from shardkit.sources.raster.zarr import is_zarr
-from shardkit.sources.source import Log
 
 _OPTIONS = ("patch", "stride", "tile", "labels", "variable", "axes", "drop_bands")
 _FILES_TO_LOOK_AT = 8

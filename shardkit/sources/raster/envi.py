@@ -12,10 +12,10 @@ import numpy as np
 
 from shardkit.errors import InputError
 from shardkit.sources.inputs import InputFile
+from shardkit.sources.protocols import Log
 from shardkit.sources.raster.gdal import envi_georeference
 from shardkit.sources.raster.raster import Raster, Shape
 from shardkit.sources.raster.raw import RawLayout, raw_raster
-from shardkit.sources.source import Log
 from shardkit.units import MiB
 
 DATA_SUFFIXES = (

@@ -7,6 +7,7 @@ from re import finditer
 
 from shardkit.errors import InputError
 from shardkit.sources.inputs import InputFile, Inputs
+from shardkit.sources.protocols import Log
 from shardkit.sources.raster import envi
 from shardkit.sources.raster.arrays import Wanted
 from shardkit.sources.raster.gdal import describe_image
@@ -16,7 +17,6 @@ from shardkit.sources.raster.netcdf3 import describe_netcdf3
 from shardkit.sources.raster.npy import describe_npy
 from shardkit.sources.raster.raster import Raster
 from shardkit.sources.raster.zarr import describe_zarr, is_zarr
-from shardkit.sources.source import Log
 
 TIFF_SUFFIXES = (".tif", ".tiff", ".gtif", ".gtiff")
 OWN_SUFFIXES = (

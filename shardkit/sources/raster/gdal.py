@@ -20,6 +20,7 @@ import numpy as np
 from shardkit.errors import InputError
 from shardkit.extras import require
 from shardkit.sources.inputs import InputFile
+from shardkit.sources.protocols import Log
 from shardkit.sources.raster.raster import (
     Pixels,
     Raster,
@@ -30,7 +31,6 @@ from shardkit.sources.raster.raster import (
     cut,
     reading,
 )
-from shardkit.sources.source import Log
 from shardkit.units import MiB
 
 _SETTINGS = {

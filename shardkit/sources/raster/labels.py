@@ -11,11 +11,11 @@ import numpy as np
 from shardkit.errors import InputError
 from shardkit.sources.finding import find_inputs
 from shardkit.sources.inputs import InputFile, first_few
+from shardkit.sources.protocols import Log, Request
 from shardkit.sources.raster.arrays import Wanted
 from shardkit.sources.raster.choosing import scene_files
 from shardkit.sources.raster.formats import SUFFIXES, describe
 from shardkit.sources.raster.raster import Raster
-from shardkit.sources.source import Log, Request
 from shardkit.sources.stems import stem_of
 from shardkit.storage.opening import open_store
 from shardkit.units import plural

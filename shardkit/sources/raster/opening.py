@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from shardkit.errors import InputError, warn
 from shardkit.format.limits import MAX_SAMPLE_BYTES
 from shardkit.sources.inputs import InputFile, first_few
+from shardkit.sources.protocols import Request
 from shardkit.sources.raster.arrays import Wanted
 from shardkit.sources.raster.choosing import scene_files
 from shardkit.sources.raster.formats import SUFFIXES, describe
 from shardkit.sources.raster.grid import Grid
 from shardkit.sources.raster.labels import LabelFile, describe_labels, find_labels, pair_labels
 from shardkit.sources.raster.scene import Scene, dropped_bands, parse_bands
-from shardkit.sources.source import Request
 from shardkit.sources.stems import distinct_stems, stem_of
 from shardkit.units import format_size
 

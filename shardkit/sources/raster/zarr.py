@@ -11,11 +11,11 @@ import numpy as np
 
 from shardkit.errors import InputError
 from shardkit.sources.inputs import InputFile
+from shardkit.sources.protocols import Log
 from shardkit.sources.raster.arrays import Variable, Wanted, choose_variable, find_axes
 from shardkit.sources.raster.conventions import array_metadata
 from shardkit.sources.raster.gdal import GdalRaster, georeference, open_dataset
 from shardkit.sources.raster.raster import Raster, Shape, reading
-from shardkit.sources.source import Log
 
 _MARKERS = (".zarray", ".zgroup", "zarr.json")
 

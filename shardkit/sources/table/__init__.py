@@ -8,7 +8,7 @@ from shardkit.extras import require
 from shardkit.sources.compressed import with_compressed
 from shardkit.sources.inputs import InputFile, Inputs, is_paperwork
 from shardkit.sources.options import PackOptions
-from shardkit.sources.source import Request, Source
+from shardkit.sources.protocols import Request, Source
 
 _SUFFIXES = (*with_compressed(".csv", ".tsv", ".tab", ".psv"), ".parquet", ".parq", ".pq")
 _TABLE_OPTIONS = {"stack", "dtype", "categorical", "columns", "delimiter", "header"}
@@ -26,7 +26,7 @@ def recognise(inputs: Inputs, options: PackOptions) -> str | None:
 
 def open_source(request: Request) -> Source:
     require("table", "pyarrow", purpose="Packing tables")
-    from shardkit.sources.table.source import TableSource
+    from shardkit.sources.table.two_passes import TableSource
 
     return TableSource(_tables(request.inputs), request)
 

@@ -8,7 +8,7 @@ from shardkit.format.samples import Record
 from shardkit.sources.compressed import TAR_SUFFIXES
 from shardkit.sources.inputs import InputFile, Inputs, is_paperwork, warn_of_left_out
 from shardkit.sources.options import PackOptions
-from shardkit.sources.source import Log, OrderedSource, Request
+from shardkit.sources.protocols import Log, OrderedSource, Request
 from shardkit.sources.tars.archive import is_archive, open_archive
 from shardkit.sources.tars.grouping import archive_records
 from shardkit.sources.tars.own import Part, describe, own_records, own_shard

@@ -11,8 +11,8 @@ from shardkit.errors import InputError
 from shardkit.format.tar import END_OF_ARCHIVE, RECORD
 from shardkit.sources.compressed import is_compressed, open_decompressed
 from shardkit.sources.inputs import InputFile
+from shardkit.sources.protocols import Log
 from shardkit.sources.scratch import Scratch
-from shardkit.sources.source import Log
 from shardkit.units import MiB
 
 _LINK, _DEVICE = -1, -2

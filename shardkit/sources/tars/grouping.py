@@ -14,7 +14,7 @@ from shardkit.format.index import FileNames
 from shardkit.format.names import is_field
 from shardkit.format.samples import Record, check_sample_size
 from shardkit.sources.inputs import first_few
-from shardkit.sources.source import Log
+from shardkit.sources.protocols import Log
 from shardkit.sources.tars.archive import Archive
 from shardkit.units import plural
 

@@ -13,7 +13,7 @@ from shardkit.format.samples import Record, decode_samples
 from shardkit.shards.manifest import find_manifest
 from shardkit.shards.shard import Shard
 from shardkit.sources.inputs import InputFile, first_few, warn_of_left_out
-from shardkit.sources.source import About, Log, Request
+from shardkit.sources.protocols import About, Log, Request
 from shardkit.storage.opening import open_store
 
 

@@ -7,7 +7,7 @@ from botocore import exceptions as boto
 from botocore.parsers import ResponseParserError
 
 from shardkit.errors import ShardkitError, StorageError
-from shardkit.storage.retry import PassingError, passing_status
+from shardkit.storage.retry import TransientError, transient_status
 from shardkit.storage.secrets import without_secrets
 from shardkit.storage.store import MissingObjectError
 from shardkit.threads import Abandoned
@@ -26,7 +26,7 @@ STALE_UPLOAD_CODES = {"NoSuchUpload", "InvalidPart", "InvalidPartOrder", "Malfor
 
 _LINK_FAILURES = (boto.ConnectionError, boto.HTTPClientError, boto.IncompleteReadError)
 _THROTTLED_CODES = {"SlowDown", "Throttling", "TooManyRequests", "RequestLimitExceeded"}
-_PASSING_CODES = {
+_TRANSIENT_CODES = {
     *_THROTTLED_CODES,
     "BadDigest",
     "IncompleteBody",
@@ -86,17 +86,17 @@ def explained(error: Exception, what: str, endpoint: str) -> Exception:
     return _on_the_link(error, endpoint)
 
 
-def _on_the_link(error: Exception, endpoint: str) -> PassingError:
+def _on_the_link(error: Exception, endpoint: str) -> TransientError:
     if isinstance(error, boto.ProxyConnectionError):
-        return PassingError(f"cannot connect to the proxy for {endpoint}", unreachable=True)
+        return TransientError(f"cannot connect to the proxy for {endpoint}", unreachable=True)
     if isinstance(error, boto.EndpointConnectionError | boto.ConnectTimeoutError):
-        return PassingError(f"cannot connect to {endpoint}", unreachable=True)
+        return TransientError(f"cannot connect to {endpoint}", unreachable=True)
     if isinstance(error, boto.ReadTimeoutError | urllib3.exceptions.TimeoutError | TimeoutError):
         # A link that is too full looks the same, and fewer requests at once would mend that.
-        return PassingError(f"the request to {endpoint} timed out", throttled=True)
+        return TransientError(f"the request to {endpoint} timed out", throttled=True)
     if isinstance(error, ResponseParserError | ValueError):
-        return PassingError(f"the reply from {endpoint} is not S3's", unreachable=True)
-    return PassingError(f"the connection to {endpoint} broke")
+        return TransientError(f"the reply from {endpoint} is not S3's", unreachable=True)
+    return TransientError(f"the connection to {endpoint} broke")
 
 
 def _is_permanent_tls_failure(reason: str) -> bool:
@@ -126,9 +126,9 @@ def _answered(error: boto.ClientError, what: str, endpoint: str) -> Exception:
     if code not in _NEXT_STEPS and code != "AccessDenied":
         retry_after = reply.get("HTTPHeaders", {}).get("retry-after")
         as_status = 503 if code in _THROTTLED_CODES else status
-        passing = passing_status(as_status, retry_after, problem)
-        if passing or code in _PASSING_CODES:
-            return passing or PassingError(problem)
+        transient = transient_status(as_status, retry_after, problem)
+        if transient or code in _TRANSIENT_CODES:
+            return transient or TransientError(problem)
     if code in _NEXT_STEPS or status in (401, 403) or code == "AccessDenied":
         advice = _NEXT_STEPS.get(code, _DENIED)
     else:

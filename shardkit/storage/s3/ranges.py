@@ -6,7 +6,7 @@ from contextlib import closing
 from email.message import Message
 from typing import Any, NamedTuple
 
-from shardkit.storage.retry import PassingError
+from shardkit.storage.retry import TransientError
 from shardkit.units import MiB
 
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+|\*)")
@@ -56,7 +56,7 @@ def _take_wanted(reply: Reply, offset: int, size: int, take: Callable[[int, int]
             if not count:
                 if promised_end is None:
                     break
-                raise PassingError("the reply was cut short")
+                raise TransientError("the reply was cut short")
             position += count
         if position == promised_end:
             reply.body.read(1)  # Reaching the end hands the connection back for the next request.
@@ -73,4 +73,4 @@ def _extent(reply: Reply, offset: int, size: int) -> tuple[int, int | None]:
         start, end = int(match[1]), int(match[2]) + 1
         if start <= offset and (end >= offset + size or match[3] in ("*", str(end))):
             return start, end
-    raise PassingError(f"the reply holds the range {stated!r}, not the one that was asked for")
+    raise TransientError(f"the reply holds the range {stated!r}, not the one that was asked for")

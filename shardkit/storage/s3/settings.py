@@ -7,7 +7,7 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from shardkit.errors import UsageError
-from shardkit.storage.retry import PATIENCE_OPTIONS
+from shardkit.storage.retry import RETRY_OPTIONS
 from shardkit.storage.secrets import without_secrets
 
 _BUCKET = re.compile(r"[A-Za-z0-9][\w.-]{0,254}", re.ASCII)
@@ -53,7 +53,7 @@ class S3Settings:
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Self:
-        given = {key: value for key, value in options.items() if key not in PATIENCE_OPTIONS}
+        given = {key: value for key, value in options.items() if key not in RETRY_OPTIONS}
         nested = given.pop("client_kwargs", None) or {}
         if not isinstance(nested, Mapping):
             raise UsageError("storage_options: client_kwargs must be a dict.")
@@ -63,7 +63,7 @@ class S3Settings:
             if _ALIASES.get(key, key) not in known:
                 raise UsageError(
                     f"storage_options has the unknown key {key!r}. For s3:// it takes "
-                    f"{', '.join([*known, *PATIENCE_OPTIONS])} and client_kwargs."
+                    f"{', '.join([*known, *RETRY_OPTIONS])} and client_kwargs."
                 )
         settings = cls(**{_ALIASES.get(k, k): value for k, value in pairs if value is not None})
         if bool(settings.key) != bool(settings.secret):

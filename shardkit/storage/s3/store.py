@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from shardkit.errors import InputError
 from shardkit.storage.per_process import PerProcess
-from shardkit.storage.retry import PassingError, Patience, RetryPolicy, passing_status
+from shardkit.storage.retry import RetryConfig, RetryPolicy, TransientError, transient_status
 from shardkit.storage.s3.client import Client
 from shardkit.storage.s3.failures import EXPIRED_CODES, FAILURES, RefusedError, explained
 from shardkit.storage.s3.ranges import Reply, fill, first_bytes
@@ -32,9 +32,9 @@ class S3Store(Store):
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self.bucket, self.prefix = split_url(url)
         self.url = f"s3://{self.bucket}/{self.prefix}".rstrip("/")
-        self._policy = RetryPolicy(Patience.from_options(options))
+        self._policy = RetryPolicy(RetryConfig.from_options(options))
         settings = S3Settings.from_options(options)
-        self._connect = partial(Client, settings, self._policy.patience.timeout)
+        self._connect = partial(Client, settings, self._policy.config.timeout)
         self._client = PerProcess(self._connect)
         self._presigned_refusals = 0
 
@@ -122,7 +122,7 @@ class S3Store(Store):
                 failure = explained(error, what, client.endpoint if client else "the store")
             expired = isinstance(failure, RefusedError) and failure.code in EXPIRED_CODES
             if expired and client and self._renewed(client):
-                raise PassingError("the credentials expired")
+                raise TransientError("the credentials expired")
             raise failure
 
         return self._policy.run(what, attempt)
@@ -175,8 +175,8 @@ class S3Store(Store):
         with closing(reply.body), suppress(*FAILURES):
             reply.body.read(_MOST_REFUSAL_BYTES)  # Reading to the end keeps the connection.
         problem = f"{client.endpoint} answered {reply.status}"
-        if passing := passing_status(reply.status, reply.headers.get("retry-after"), problem):
-            raise passing
+        if transient := transient_status(reply.status, reply.headers.get("retry-after"), problem):
+            raise transient
         client.presigned.forget_signatures()
         return None
 

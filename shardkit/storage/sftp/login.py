@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 import paramiko
 
 from shardkit.errors import StorageError, UsageError, warn
-from shardkit.storage.retry import PATIENCE_OPTIONS, PassingError
+from shardkit.storage.retry import RETRY_OPTIONS, TransientError
 from shardkit.storage.secrets import without_secrets
 
 _TAKEN = set(inspect.signature(paramiko.SSHClient.connect).parameters) - {
@@ -46,7 +46,7 @@ class Login:
             raise UsageError(
                 f"{without_secrets(url)} names no server, expected sftp://[USER@]HOST[:PORT]/PATH."
             )
-        arguments = {key: value for key, value in options.items() if key not in PATIENCE_OPTIONS}
+        arguments = {key: value for key, value in options.items() if key not in RETRY_OPTIONS}
         if unknown := sorted(set(arguments) - _TAKEN):
             raise UsageError(
                 f"storage_options has the unknown key {unknown[0]!r}. For sftp:// it takes what "
@@ -127,7 +127,7 @@ def _explained(error: Exception, client: paramiko.SSHClient, to: Mapping[str, An
         return StorageError("~/.ssh/known_hosts has a line that cannot be read. Mend or remove it.")
     transport = client.get_transport()
     if transport is None or not transport.is_active() or "timeout" in str(error).lower():
-        return PassingError(f"cannot connect to {server}", unreachable=True)
+        return TransientError(f"cannot connect to {server}", unreachable=True)
     if transport.is_authenticated():
         return StorageError(f"{server} lets you log in, and offers no SFTP. Check its sshd_config.")
     return StorageError(

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import paramiko
 
 from shardkit.errors import StorageError
-from shardkit.storage.retry import PassingError
+from shardkit.storage.retry import TransientError
 from shardkit.storage.sftp.login import Login
 from shardkit.storage.store import MissingObjectError
 
@@ -66,7 +66,7 @@ class Sessions:
             )
         _close_all(self._idle, os.getpid())  # They used the same link.
         broke = "timed out" if isinstance(error, TimeoutError) else "broke"
-        return PassingError(f"the connection to {self._login.host} {broke}")
+        return TransientError(f"the connection to {self._login.host} {broke}")
 
 
 def _close_all(idle: list[_Session], owner: int) -> None:

@@ -11,7 +11,7 @@ from fsspec.config import conf
 from paramiko import SFTPAttributes, SFTPClient
 
 from shardkit.storage.per_process import PerProcess
-from shardkit.storage.retry import PassingError, Patience, RetryPolicy
+from shardkit.storage.retry import RetryConfig, RetryPolicy, TransientError
 from shardkit.storage.secrets import without_secrets
 from shardkit.storage.sftp.login import Login
 from shardkit.storage.sftp.pipeline import Pipeline
@@ -27,8 +27,8 @@ class SftpStore(FileStore):
         options = {**conf.get("sftp", {}), **options}  # FSSPEC_SFTP_KEY_FILENAME and the like.
         login = Login.parse(url, options)
         self._folder = login.folder
-        self._policy = RetryPolicy(Patience.from_options(options))
-        self._sessions = PerProcess(partial(Sessions, login, self._policy.patience.timeout))
+        self._policy = RetryPolicy(RetryConfig.from_options(options))
+        self._sessions = PerProcess(partial(Sessions, login, self._policy.config.timeout))
 
     @property
     def retries(self) -> int:
@@ -85,7 +85,7 @@ class SftpStore(FileStore):
             nonlocal gained
             try:
                 self._sessions.get().run(f"{self.url}/{name}", request)
-            except PassingError as error:
+            except TransientError as error:
                 error.progressed, gained = gained, False
                 raise
 

@@ -11,11 +11,11 @@ import fsspec
 from shardkit.errors import InputError, ShardkitError, StorageError, UsageError
 from shardkit.storage.per_process import PerProcess
 from shardkit.storage.retry import (
-    PATIENCE_OPTIONS,
-    PassingError,
-    Patience,
+    RETRY_OPTIONS,
+    RetryConfig,
     RetryPolicy,
-    passing_status,
+    TransientError,
+    transient_status,
 )
 from shardkit.storage.secrets import without_secrets
 from shardkit.storage.store import Chunks, FileStore, MissingObjectError, ObjectInfo
@@ -35,11 +35,11 @@ class FsspecStore(FileStore):
         self.url = without_secrets(url).rstrip("/")
         scheme = url.partition(":")[0].lower()
         _check_scheme(scheme, self.url)
-        self._policy = RetryPolicy(Patience.from_options(options))
-        own = {key: value for key, value in options.items() if key not in PATIENCE_OPTIONS}
+        self._policy = RetryPolicy(RetryConfig.from_options(options))
+        own = {key: value for key, value in options.items() if key not in RETRY_OPTIONS}
         self._over_http = scheme in ("http", "https")
         self._sizes: dict[str, int | None] = {}
-        timeout = self._policy.patience.timeout if self._over_http else None
+        timeout = self._policy.config.timeout if self._over_http else None
         self._connection = PerProcess(partial(_connect, scheme + url[len(scheme) :], own, timeout))
 
     @property
@@ -180,7 +180,10 @@ def _explained(error: BaseException, what: str) -> Exception:
     # Over HTTP, fsspec reports any failure of `info` as a missing file.
     if isinstance(error, FileNotFoundError) and error.__cause__:
         behind = _explained(error.__cause__, what)
-        if isinstance(behind, PassingError) or getattr(error.__cause__, "status", 0) in (401, 403):
+        if isinstance(behind, TransientError) or getattr(error.__cause__, "status", 0) in (
+            401,
+            403,
+        ):
             return behind
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         return MissingObjectError(f"{what} does not exist.")
@@ -189,12 +192,12 @@ def _explained(error: BaseException, what: str) -> Exception:
     if status == 416:
         return _PastTheEnd(what)
     retry_after = (getattr(error, "headers", None) or {}).get("Retry-After")
-    if isinstance(status, int) and (passing := passing_status(status, retry_after, problem)):
-        return passing
+    if isinstance(status, int) and (transient := transient_status(status, retry_after, problem)):
+        return transient
     kinds = {kind.__name__ for kind in type(error).__mro__}
     if isinstance(error, ConnectionError | TimeoutError | EOFError) or kinds & _LINK_ERRORS:
         refused = isinstance(error, ConnectionRefusedError) or "ClientConnectorError" in kinds
-        return PassingError(problem, unreachable=refused)
+        return TransientError(problem, unreachable=refused)
     if isinstance(error, NotImplementedError):
         return StorageError(f"{what}: this kind of store cannot be written to or listed.")
     return StorageError(f"{what}: {problem}. Check the URL and your access to it.")

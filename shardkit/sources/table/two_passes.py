@@ -14,7 +14,7 @@ from shardkit.format.rows import MEMBER_OVERHEAD_BYTES
 from shardkit.format.rows_schema import FLOATS, INTEGERS, Schema, holds
 from shardkit.sources.drafts import Draft
 from shardkit.sources.inputs import InputFile, first_few
-from shardkit.sources.source import About, Log, Request, RowSource
+from shardkit.sources.protocols import About, Log, Request, RowSource
 from shardkit.sources.table.blocks import Conversion, RowsDraft
 from shardkit.sources.table.columns import Choices
 from shardkit.sources.table.delimited import survey_delimited

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from shardkit.dataset.view import View
 from shardkit.errors import InputError
-from shardkit.reading.view import View
 
 
 class UnknownKeyError(InputError, KeyError):

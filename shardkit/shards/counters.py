@@ -23,7 +23,7 @@ Measure = Literal[
 ]
 
 
-class Tally:
+class Counters:
     """Any thread adds to it, and one takes what has come together."""
 
     def __init__(self) -> None:

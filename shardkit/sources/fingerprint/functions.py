@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from shardkit.sources import origins
+from shardkit.sources.fingerprint import origins
 
 _PLAIN = (type(None), type(...), bool, float, complex, str)
 _WITHOUT_CONTENT = (type(threading.Lock()), type(threading.RLock()), threading.local)

@@ -11,8 +11,8 @@ from shardkit.format.footer import Footer
 from shardkit.format.index import BlockTable
 from shardkit.format.layout import layout_of
 from shardkit.format.manifest import Manifest
+from shardkit.shards.counters import Counters
 from shardkit.shards.shard import Shard
-from shardkit.shards.tally import Tally
 from shardkit.storage.store import Store
 from shardkit.threads import ThreadPool
 
@@ -26,12 +26,16 @@ class BlockSource(Protocol):
     """Something that stands between a reader and the store, such as a cache."""
 
     def read_blocks(
-        self, shard: Shard, numbers: range, use: Callable[[int, memoryview], Value], tally: Tally
+        self,
+        shard: Shard,
+        numbers: range,
+        use: Callable[[int, memoryview], Value],
+        counters: Counters,
     ) -> Sequence[Value]:
         """Do what `Shard.read_blocks` does, with the same checks."""
 
 
-class ShardSet:
+class Catalog:
     """Positions count samples through all the shards, in the manifest's order."""
 
     def __init__(
@@ -60,7 +64,7 @@ class ShardSet:
         self.shard = open_shard
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ShardSet, (self.store, self.manifest, self.source, self._indexes)
+        return Catalog, (self.store, self.manifest, self.source, self._indexes)
 
     def pool(self) -> Executor:
         """Return as many fetching threads as suit the store."""
@@ -70,8 +74,12 @@ class ShardSet:
         return int(np.searchsorted(self.starts, position, side="right")) - 1
 
     def read_blocks(
-        self, shard: Shard, numbers: range, use: Callable[[int, memoryview], Value], tally: Tally
+        self,
+        shard: Shard,
+        numbers: range,
+        use: Callable[[int, memoryview], Value],
+        counters: Counters,
     ) -> Sequence[Value]:
         if self.source is None:
-            return shard.read_blocks(numbers, use, tally)
-        return self.source.read_blocks(shard, numbers, use, tally)
+            return shard.read_blocks(numbers, use, counters)
+        return self.source.read_blocks(shard, numbers, use, counters)

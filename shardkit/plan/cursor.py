@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Self
 
-from shardkit.reading.order.batches import Batches, Cut
+from shardkit.plan.batches import Batches, Cut
 
 
 @dataclass(frozen=True, slots=True)

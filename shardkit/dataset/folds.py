@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shardkit.dataset.fold_balance import Numbers, deal
+from shardkit.dataset.tags import read_tag
+from shardkit.dataset.view import View
 from shardkit.errors import InputError, UsageError, warn
-from shardkit.reading.balance import Numbers, deal
-from shardkit.reading.tags import read_tag
-from shardkit.reading.view import View
 from shardkit.units import plural, whole_number
 
 _MOST_LISTED = 10

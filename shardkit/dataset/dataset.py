@@ -10,20 +10,20 @@ from typing import Any, Self, SupportsIndex, overload
 
 from numpy.typing import ArrayLike, NDArray
 
+from shardkit.dataset.folds import Split, split
+from shardkit.dataset.gather import Gatherer
+from shardkit.dataset.keys import KeyIndex, UnknownKeyError
+from shardkit.dataset.tags import read_tag
+from shardkit.dataset.view import OutOfRangeError, View
 from shardkit.errors import InputError, UsageError
 from shardkit.format.layout import Columns
 from shardkit.format.manifest import encode_manifest
 from shardkit.format.samples import Sample
-from shardkit.reading.folds import Split, split
-from shardkit.reading.gather import Gatherer
-from shardkit.reading.keys import KeyIndex, UnknownKeyError
-from shardkit.reading.tags import read_tag
-from shardkit.reading.view import OutOfRangeError, View
 from shardkit.shards import preload as preloading
 from shardkit.shards.cache.reading import with_cache
+from shardkit.shards.catalog import Catalog
+from shardkit.shards.counters import Counters
 from shardkit.shards.manifest import read_manifest
-from shardkit.shards.shard_set import ShardSet
-from shardkit.shards.tally import Tally
 from shardkit.storage.opening import open_store
 from shardkit.units import parse_size, plural
 
@@ -48,7 +48,7 @@ class Dataset:
         budget = parse_size(cache_size, "cache_size")
         folder = None if cache_dir is None else local_folder(cache_dir, "cache_dir")
         store = open_store(url, storage_options)
-        shards = ShardSet(store, read_manifest(store))
+        shards = Catalog(store, read_manifest(store))
         if folder is not None:
             shards = with_cache(shards, folder, budget)
         self._view = View(preloading.preload(shards) if preload else shards)
@@ -78,7 +78,7 @@ class Dataset:
         """Fetch a batch in parallel. Torch's DataLoader calls this when it is there."""
         shards = self._view.shards
         with shards.pool() as pool:
-            arrival = Gatherer(shards, pool, Tally()).gather(self._view.positions(indices))
+            arrival = Gatherer(shards, pool, Counters()).gather(self._view.positions(indices))
             return shards.layout.samples(arrival.whole().columns)
 
     def __iter__(self) -> Iterator[Sample]:
@@ -189,7 +189,7 @@ def view_of(dataset: Dataset) -> View:
     return dataset._view
 
 
-def _block_around(shards: ShardSet, position: int) -> tuple[range, Columns]:
+def _block_around(shards: Catalog, position: int) -> tuple[range, Columns]:
     number = shards.shard_of(position)
     shard, start = shards.shard(number), int(shards.starts[number])
     block = shard.blocks.block_of(position - start)
@@ -198,4 +198,4 @@ def _block_around(shards: ShardSet, position: int) -> tuple[range, Columns]:
     def decode(_: int, raw: memoryview) -> Columns:
         return [column.copy() for column in shards.layout.decode(raw, len(held))]
 
-    return held, shards.read_blocks(shard, range(block, block + 1), decode, Tally())[0]
+    return held, shards.read_blocks(shard, range(block, block + 1), decode, Counters())[0]

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shardkit.dataset.view import View
 from shardkit.errors import InputError
 from shardkit.format.index import Tag
-from shardkit.reading.view import View
 
 
 def read_tag(view: View, name: str) -> NDArray[Any]:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from shardkit.errors import InputError
 from shardkit.format.manifest import fingerprint
-from shardkit.shards.shard_set import ShardSet
+from shardkit.shards.catalog import Catalog
 
 Positions = NDArray[np.int64]
 
@@ -19,7 +19,7 @@ class OutOfRangeError(InputError, IndexError):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class View:
-    shards: ShardSet
+    shards: Catalog
     selection: Positions | None = None
     """The positions of the view's samples in the shards, in its order. None selects all."""
 

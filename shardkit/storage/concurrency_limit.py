@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from shardkit.threads import pause
 
 
-class Gate:
+class ConcurrencyLimit:
     """Open to all until the store throttles. Then it halves, and successes widen it again.
 
     It returns quickly to the level that the store last bore, and probes beyond that less often

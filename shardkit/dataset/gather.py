@@ -12,12 +12,12 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from shardkit.dataset.view import Positions
 from shardkit.errors import CorruptDataError, StorageError
 from shardkit.format.layout import Columns
-from shardkit.reading.view import Positions
+from shardkit.shards.catalog import Catalog
+from shardkit.shards.counters import Counters
 from shardkit.shards.shard import Shard
-from shardkit.shards.shard_set import ShardSet
-from shardkit.shards.tally import Tally
 from shardkit.units import MiB
 
 Handler = Callable[[Exception], bool]
@@ -107,9 +107,9 @@ class _Request(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Gatherer:
-    shards: ShardSet
+    shards: Catalog
     pool: Executor
-    tally: Tally
+    counters: Counters
     handler: Handler | None = None
 
     def gather(self, positions: Positions) -> Arrival:
@@ -121,14 +121,14 @@ class Gatherer:
 
             def scatter(number: int, raw: memoryview) -> None:
                 picks = wanted[number]
-                with self.tally.timing("parse_seconds"):
+                with self.counters.timing("parse_seconds"):
                     decoded = self.shards.layout.decode(raw, int(shard.blocks.samples[number]))
                     for column, values in zip(columns, decoded, strict=True):
                         column[picks.slots] = values[picks.samples]
                 present[picks.slots] = True
 
             numbers = range(min(wanted), max(wanted) + 1)
-            return self.shards.read_blocks(shard, numbers, scatter, self.tally)
+            return self.shards.read_blocks(shard, numbers, scatter, self.counters)
 
         requests = sorted(self._requests(positions), key=attrgetter("first_slot"))
         fetches = [_Fetch(each.first_slot, self.pool.submit(fetch, each)) for each in requests]

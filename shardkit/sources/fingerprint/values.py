@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_128
 
-from shardkit.sources.digest import Digester
+from shardkit.sources.fingerprint.functions import Digester
 
 _LONGEST_PATH = 4096
 # A longer list inside an item is data, such as tokens, and is not searched for paths.

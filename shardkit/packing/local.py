@@ -10,7 +10,7 @@ from shardkit.packing.journal import Journal, Step
 from shardkit.packing.resuming import EarlierRun, Written
 from shardkit.packing.shards import PackedShard, ShardWriter
 from shardkit.progress import Progress
-from shardkit.sources.source import Log
+from shardkit.sources.protocols import Log
 
 
 def pack_here(job: Job, destination: Destination, log: Log, progress: Progress) -> Written:

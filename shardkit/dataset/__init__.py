@@ -1,0 +1,1 @@
+"""A dataset or a view of it: its samples, keys, tags and folds."""
