@@ -27,9 +27,9 @@ _EXAMPLES = examples(
 _KINDS = "auto, files, images, tars, jsonl, table and raster"
 
 _option = click.option
-_shards, _records, _tables, _rasters = (
+_shards, _labels, _records, _tables, _rasters = (
     partial(click.option, cls=options.SectionOption, section=heading)
-    for heading in ("Shards", "Tables and JSONL", "Tables", "Rasters")
+    for heading in ("Shards", "Labels", "Tables, JSONL and label files", "Tables", "Rasters")
 )
 
 
@@ -48,6 +48,7 @@ _shards, _records, _tables, _rasters = (
 @_option("--seed", metavar="N", default=0, help="Chooses the shuffled order.")
 @_option("--no-shuffle", is_flag=True, help="Keep the input's order.")
 @_option("--skip-bad", is_flag=True, help="Leave out and list the inputs that cannot be read.")
+@_option("--check", is_flag=True, help="Decode each image, and keep its size as tags.")
 @_option("--append", is_flag=True, help="Add shards to the dataset in DEST.")
 @_option("--overwrite", is_flag=True, help="Replace the dataset in DEST.")
 @_option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
@@ -55,6 +56,10 @@ _shards, _records, _tables, _rasters = (
 @_shards("--block-size", metavar="SIZE", default="1MiB", help="How much is compressed as one.")
 @_shards("--compression", metavar="zstd|none", default="zstd", help="`none` gives plain tar.")
 @_shards("--level", metavar="N", default=3, help="zstd's level, from 1 to 22.")
+@_labels("--labels", metavar="PATH", multiple=True, help="A file of labels, or a folder of masks.")
+@_labels("--class-field", metavar="NAME", help="The column or JSON key that holds the class.")
+@_labels("--classes", metavar="FILE", help="The class names in order, one a line.")
+@_labels("--like", metavar="DATASET", help="Take classes, codes, types and bands from this one.")
 @_records("--key-field", metavar="NAME", help="The column or JSON key to use as key.")
 @_records("--tag-field", metavar="NAME", multiple=True, help="One to keep as a tag. May repeat.")
 @_records("--encoding", metavar="NAME", help="The text's encoding, if not detected.")
@@ -67,7 +72,6 @@ _shards, _records, _tables, _rasters = (
 @_rasters("--patch", metavar="PIXELS", type=int, help="Cut scenes into squares of this side.")
 @_rasters("--stride", metavar="PIXELS", type=int, help="The step from one patch to the next.")
 @_rasters("--tile", metavar="PIXELS", type=int, help="The side of the tiles that no patch crosses.")
-@_rasters("--labels", metavar="FILE", multiple=True, help="Labels, aligned with the scene.")
 @_rasters("--variable", metavar="NAME", help="The array to read, if there are several.")
 @_rasters("--axes", metavar="hwc|chw", help="The order of axes that have no names.")
 @_rasters("--drop-bands", metavar="BANDS", multiple=True, help="Leave out, from 1: 104-108,220.")

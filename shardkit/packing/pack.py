@@ -19,13 +19,14 @@ from shardkit.packing.manifest import (
 )
 from shardkit.packing.resuming import Written
 from shardkit.progress import SILENT, Progress
+from shardkit.shards.manifest import read_manifest
 from shardkit.sources.finding import find_inputs
 from shardkit.sources.items import Items
 from shardkit.sources.kinds import ITEMS, check_from, check_options, choose_kind, load_kind
 from shardkit.sources.nested import leave_out_datasets
 from shardkit.sources.options import PackOptions
 from shardkit.sources.protocols import Log, Request, Source
-from shardkit.storage.opening import Url
+from shardkit.storage.opening import Url, open_store
 from shardkit.units import plural
 
 if TYPE_CHECKING:
@@ -130,7 +131,10 @@ def _open_job(given: Any, run: _Run) -> tuple[Job, int]:
     kind = choose_kind(inputs, options, progress)
     if base and base.classes and kind not in ("images", base.source.get("kind")):
         warn(f"The dataset has classes, but what is appended is packed as {kind} and gets none.")
-    request = Request(inputs, options, base, log, progress, cluster.map if cluster else map)
+    like = (
+        read_manifest(open_store(options.like, options.storage_options)) if options.like else None
+    )
+    request = Request(inputs, options, base, log, progress, cluster.map if cluster else map, like)
     return Job(kind, load_kind(kind).open_source(request), options), inputs.left_out
 
 

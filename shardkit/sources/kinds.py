@@ -15,14 +15,15 @@ ITEMS = "items"
 _FIELDS = ("key_field", "tag_field")
 _OWN_OPTIONS = {
     "files": ("suffix",),
-    "images": ("suffix",),
+    "images": ("suffix", "like", "classes", "class_field", "check"),
     "tars": (),
     "jsonl": (*_FIELDS, "encoding"),
     "table": (
         *_FIELDS,
         *("stack", "dtype", "categorical", "columns", "delimiter", "encoding", "header"),
+        "like",
     ),
-    "raster": ("patch", "stride", "tile", "labels", "variable", "axes", "drop_bands"),
+    "raster": ("patch", "stride", "tile", "labels", "variable", "axes", "drop_bands", "like"),
     ITEMS: (*_FIELDS, "fn"),
 }
 

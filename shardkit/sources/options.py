@@ -1,5 +1,6 @@
 """Every option of `pack`, checked once and carried as one value."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
@@ -56,6 +57,12 @@ class PackOptions:
     axes: str | None = None
     drop_bands: tuple[str, ...] = ()
 
+    like: str | None = None
+    classes: str | tuple[str, ...] | None = None
+    """A file of class names. In Python, the names themselves give the same."""
+    class_field: str | None = None
+    check: bool = False
+
     @classmethod
     def parse(cls, **given: Any) -> Self:
         """Return the options for keywords as users write them. None stands for the default."""
@@ -74,6 +81,8 @@ class PackOptions:
     def __post_init__(self) -> None:
         if self.append and self.overwrite:
             raise UsageError("--append and --overwrite exclude each other. Give one of them.")
+        if self.like and self.classes:
+            raise UsageError("--like and --classes exclude each other. Give one of them.")
         if self.level > 22:
             raise UsageError(f"--level is {self.level}, expected 1 to 22.")
         if self.block_size > GiB:
@@ -127,6 +136,16 @@ def _texts(value: Any, option: str) -> tuple[str, ...]:
     return tuple(item.__name__ if isinstance(item, type) else str(item) for item in items)
 
 
+def _location(value: Any, option: str) -> Any:
+    return os.fspath(_of_type(str | os.PathLike, "a path or a URL", value, option))
+
+
+def _file_or_names(value: Any, option: str) -> Any:
+    if isinstance(value, list | tuple):
+        return _texts(value, option)
+    return _location(value, option)
+
+
 def _address(value: Any, option: str) -> Any:
     return _text(getattr(value, "scheduler_address", value), option)
 
@@ -139,14 +158,17 @@ _NEGATIONS = {"no_shuffle": "shuffle", "no_header": "header"}
 _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     **dict.fromkeys(["shard_size", "block_size"], parse_size),
     **dict.fromkeys(["level", "patch", "stride", "tile"], _positive),
-    **dict.fromkeys(["shuffle", "skip_bad", "append", "overwrite", "header"], _switch),
-    **dict.fromkeys(["from_", "key_field", "delimiter", "encoding", "variable"], _text),
+    **dict.fromkeys(["shuffle", "skip_bad", "append", "overwrite", "header", "check"], _switch),
+    **dict.fromkeys(["from_", "delimiter", "encoding", "variable"], _text),
+    **dict.fromkeys(["key_field", "class_field"], _text),
     **dict.fromkeys(["tag_field", "suffix", "labels", "drop_bands"], _texts),
     **dict.fromkeys(["stack", "dtype", "categorical", "columns"], _texts),
     "compression": partial(_one_of, ("zstd", "none")),
     "axes": partial(_one_of, ("hwc", "chw")),
     "workers": partial(whole_number, least=0),
     "seed": whole_number,
+    "like": _location,
+    "classes": _file_or_names,
     "scheduler": _address,
     "storage_options": partial(_of_type, Mapping, "a dict"),
     "fn": partial(_of_type, Callable, "a function"),

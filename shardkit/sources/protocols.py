@@ -94,6 +94,8 @@ class Request:
     """For notes on what was detected, and for a first pass over the input."""
     map: Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]] = map
     """Like the built-in, but runs on the cluster if there is one, so all of it must pickle."""
+    like: Manifest | None = None
+    """The dataset of --like. Its numbering and types hold here, and nothing is added to them."""
 
 
 class Source:
