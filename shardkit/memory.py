@@ -1,11 +1,22 @@
-"""Using memory again. Fresh pages cost a fault each, which halves the speed of moving blocks."""
+"""How much memory there is, and reusing it.
+
+Fresh pages cost a fault each, which halves the speed of moving blocks.
+"""
 
 import mmap
+import os
 import threading
 
 import numpy as np
 
+from shardkit.cgroups import memory_limit
+
 _LARGEST_KEPT_BUFFER = 8 * 2**20
+
+
+def usable_memory() -> int:
+    """Return the machine's memory in bytes, or a container's limit if that is lower."""
+    return int(min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), memory_limit()))
 
 
 class ThreadBuffer(threading.local):

@@ -1,5 +1,6 @@
 """Background threads that never hold up the end of a program."""
 
+import math
 import os
 import threading
 import time
@@ -9,6 +10,8 @@ from concurrent.futures import Executor, Future
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, ParamSpec, TypeVar
+
+from shardkit.cgroups import cpu_limit
 
 P = ParamSpec("P")
 Item = TypeVar("Item")
@@ -113,6 +116,6 @@ def map_ahead(
 
 
 def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Return the cores that this process may run on, or fewer under a container's CPU limit."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(cores or 1, cpu_limit()))
