@@ -8,8 +8,9 @@ import click
 
 from shardkit.cli import options
 from shardkit.cli.display import discard
-from shardkit.cli.options import examples, storage_options
+from shardkit.cli.options import examples
 from shardkit.errors import StorageError, UsageError
+from shardkit.storage.opening import StorageOptions
 
 _EXAMPLES = examples(
     "shardkit cat packed/shard-000000.tar.zst | tar -t",
@@ -17,20 +18,30 @@ _EXAMPLES = examples(
 )
 
 
-@click.command(epilog=_EXAMPLES, short_help="Write one shard to standard output as a plain tar.")
+class _PercentDecodingCommand(click.Command):
+    """`shardkit.urls` adds `--percent-encoded` where WebDataset would expand a character."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "--percent-encoded" in args:
+            args.remove("--percent-encoded")
+            args = [unquote(argument, errors="surrogateescape") for argument in args]
+        return super().parse_args(ctx, args)
+
+
+@click.command(
+    cls=_PercentDecodingCommand,
+    epilog=_EXAMPLES,
+    short_help="Write one shard to standard output as a plain tar.",
+)
 @click.argument("url", metavar="SHARD_URL")
-@options.endpoint_url
-# For `shardkit.urls`, whose commands can hold no character that WebDataset expands.
-@click.option("--percent-encoded", is_flag=True, hidden=True)
-def cat(url: str, endpoint_url: str | None, percent_encoded: bool) -> None:
+@options.storage
+def cat(url: str, storage_options: StorageOptions) -> None:
     """Write one shard to standard output as an uncompressed tar, checking every block first."""
     from shardkit.jobs.cat import tar_pieces
 
     if sys.stdout.isatty():
         raise UsageError("A tar cannot go to a terminal. Redirect it, or pipe it into `tar -t`.")
-    if percent_encoded:
-        url, endpoint_url = unquote(url, errors="surrogateescape"), unquote(endpoint_url or "")
-    for piece in tar_pieces(url, storage_options=storage_options(endpoint_url)):
+    for piece in tar_pieces(url, storage_options=storage_options):
         _write(piece)
 
 

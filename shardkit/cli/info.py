@@ -8,10 +8,11 @@ import click
 
 from shardkit.cli import options
 from shardkit.cli.display import print_result
-from shardkit.cli.options import examples, storage_options
+from shardkit.cli.options import examples
 from shardkit.cli.pictures import picture_path
 from shardkit.errors import warn
 from shardkit.extras import require
+from shardkit.storage.opening import StorageOptions
 from shardkit.units import format_size, plural
 
 if TYPE_CHECKING:
@@ -32,9 +33,9 @@ _ORDERS = {
 @click.command(epilog=_EXAMPLES, short_help="Describe a dataset.")
 @click.argument("url")
 @click.option("--preview", metavar="FILE", help="Draw a contact sheet of images or patches there.")
-@options.endpoint_url
+@options.storage
 @options.as_json
-def info(url: str, preview: str | None, endpoint_url: str | None, as_json: bool) -> None:
+def info(url: str, preview: str | None, storage_options: StorageOptions, as_json: bool) -> None:
     """Describe a dataset from its manifest: samples, fields, classes, tags and shards.
 
     URL is a local folder, s3://, or any fsspec URL.
@@ -42,14 +43,14 @@ def info(url: str, preview: str | None, endpoint_url: str | None, as_json: bool)
     from shardkit.jobs.info import describe
 
     sheet = None if preview is None else picture_path(preview, "--preview", (".png", ".jpg"))
-    dataset = describe(url, storage_options=storage_options(endpoint_url))
+    dataset = describe(url, storage_options=storage_options)
     rows = list(_rows(dataset))
     if sheet:
         require("plot", "PIL", purpose="--preview")
         from shardkit.dataset.dataset import Dataset
         from shardkit.jobs.preview import draw_preview
 
-        shown = draw_preview(Dataset(url, storage_options=storage_options(endpoint_url)), sheet)
+        shown = draw_preview(Dataset(url, storage_options=storage_options), sheet)
         rows.append(("Preview", f"{plural(shown, 'sample')} in {sheet}"))
     lines = (f"{label:<12} {value}" for label, value in rows)
     print_result(as_json, asdict(dataset), lines)

@@ -1,22 +1,51 @@
 """Options and help that several commands share."""
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any
 
 import click
 
+from shardkit.errors import UsageError
+from shardkit.storage.command_line import parse_settings
+
 as_json = click.option(
     "--json", "as_json", is_flag=True, help="Print the result as one JSON object."
 )
-endpoint_url = click.option(
-    "--endpoint-url",
-    metavar="URL",
-    help="The S3 server, if it is not the one in your AWS settings.",
-)
+_STORAGE_FLAGS = [
+    click.option(
+        "--endpoint-url",
+        metavar="URL",
+        help="The S3 server, if it is not the one in your AWS settings.",
+    ),
+    click.option("--anon", is_flag=True, help="Send no credentials, for a public bucket."),
+    click.option(
+        "--storage-option",
+        metavar="KEY=VALUE",
+        multiple=True,
+        help="A setting of the store: requester_pays=true. May repeat.",
+    ),
+]
 
 
-def storage_options(endpoint_url: str | None) -> dict[str, str] | None:
-    return {"endpoint_url": endpoint_url} if endpoint_url else None
+def storage(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the flags that configure a store. The command receives them as `storage_options`."""
+
+    @wraps(command)
+    def with_storage_options(
+        endpoint_url: str | None, anon: bool, storage_option: Sequence[str], **others: Any
+    ) -> None:
+        settings = parse_settings(storage_option, "--storage-option")
+        for key, value in {"endpoint_url": endpoint_url, "anon": anon}.items():
+            if value and settings.setdefault(key, value) != value:
+                flag = "--" + key.replace("_", "-")
+                raise UsageError(f"{flag} and --storage-option {key}= disagree. Give only one.")
+        command(storage_options=settings or None, **others)
+
+    for flag in reversed(_STORAGE_FLAGS):
+        flag(with_storage_options)
+    return with_storage_options
 
 
 def examples(*commands: str) -> str:

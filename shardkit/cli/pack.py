@@ -11,7 +11,8 @@ import click
 
 from shardkit.cli import options
 from shardkit.cli.display import print_result, showing_progress
-from shardkit.cli.options import examples, storage_options
+from shardkit.cli.options import examples
+from shardkit.storage.opening import StorageOptions
 from shardkit.units import format_duration, format_size, plural
 
 if TYPE_CHECKING:
@@ -75,10 +76,14 @@ _shards, _labels, _records, _tables, _rasters = (
 @_rasters("--variable", metavar="NAME", help="The array to read, if there are several.")
 @_rasters("--axes", metavar="hwc|chw", help="The order of axes that have no names.")
 @_rasters("--drop-bands", metavar="BANDS", multiple=True, help="Leave out, from 1: 104-108,220.")
-@options.endpoint_url
+@options.storage
 @options.as_json
 def pack(
-    sources: tuple[str, ...], dest: str, endpoint_url: str | None, as_json: bool, **given: Any
+    sources: tuple[str, ...],
+    dest: str,
+    storage_options: StorageOptions,
+    as_json: bool,
+    **given: Any,
 ) -> None:
     """Pack files, images, tars, JSONL, tables or rasters into shuffled shards.
 
@@ -92,7 +97,7 @@ def pack(
     gc.set_threshold(100_000)  # Or it walks the shuffle buffer over and over, to no end.
     began = time.monotonic()
     with showing_progress() as progress:
-        chosen = PackOptions.parse(**given, storage_options=storage_options(endpoint_url))
+        chosen = PackOptions.parse(**given, storage_options=storage_options)
         done = run_pack(sources, dest, chosen, progress)
     print_result(as_json, asdict(done), _lines(done, time.monotonic() - began))
 

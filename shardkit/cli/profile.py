@@ -9,9 +9,10 @@ import click
 
 from shardkit.cli import options
 from shardkit.cli.display import print_result, showing_progress
-from shardkit.cli.options import examples, storage_options
+from shardkit.cli.options import examples
 from shardkit.cli.pictures import picture_path
 from shardkit.extras import require
+from shardkit.storage.opening import StorageOptions
 from shardkit.units import format_size
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ _HEADINGS = [
 )
 @click.option("--cache-dir", metavar="FOLDER", help="Read through a block cache there.")
 @click.option("--plot", metavar="FILE", help="Draw waits and throughput in this file.")
-@options.endpoint_url
+@options.storage
 @options.as_json
 def profile(
     url: str,
@@ -60,7 +61,7 @@ def profile(
     run_time: str,
     cache_dir: str | None,
     plot: str | None,
-    endpoint_url: str | None,
+    storage_options: StorageOptions,
     as_json: bool,
 ) -> None:
     """Run a loader over a dataset, and say what limits it and which setting to change.
@@ -76,7 +77,7 @@ def profile(
     require("torch", "torch", "PIL", purpose="`shardkit profile`")
     if picture:
         require("plot", "matplotlib", purpose="--plot")
-    dataset = Dataset(url, cache_dir=cache_dir, storage_options=storage_options(endpoint_url))
+    dataset = Dataset(url, cache_dir=cache_dir, storage_options=storage_options)
     from shardkit.jobs.profile import measure
 
     with showing_progress() as progress:

@@ -6,7 +6,8 @@ import click
 
 from shardkit.cli import options
 from shardkit.cli.display import print_result, showing_progress
-from shardkit.cli.options import examples, storage_options
+from shardkit.cli.options import examples
+from shardkit.storage.opening import StorageOptions
 from shardkit.units import format_size, plural
 
 _EXAMPLES = examples(
@@ -19,10 +20,10 @@ _EXAMPLES = examples(
 @click.argument("url")
 @click.argument("dest")
 @click.option("--key", "keys", metavar="KEY", multiple=True, help="Only this sample. May repeat.")
-@options.endpoint_url
+@options.storage
 @options.as_json
 def unpack(
-    url: str, dest: str, keys: tuple[str, ...], endpoint_url: str | None, as_json: bool
+    url: str, dest: str, keys: tuple[str, ...], storage_options: StorageOptions, as_json: bool
 ) -> None:
     """Write a dataset's samples back out as files, under their original names.
 
@@ -36,7 +37,7 @@ def unpack(
             url,
             dest,
             keys=keys or None,
-            storage_options=storage_options(endpoint_url),
+            storage_options=storage_options,
             progress=progress,
         )
     lines = [

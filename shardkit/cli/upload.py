@@ -10,7 +10,8 @@ import click
 
 from shardkit.cli import options
 from shardkit.cli.display import print_result, say, showing_progress
-from shardkit.cli.options import examples, storage_options
+from shardkit.cli.options import examples
+from shardkit.storage.opening import StorageOptions
 from shardkit.units import format_duration, format_size, plural
 
 if TYPE_CHECKING:
@@ -35,9 +36,11 @@ _EXAMPLES = examples(
 @click.option("--recheck", is_flag=True, help="Read stored files back, and replace damaged ones.")
 @click.option("--overwrite", is_flag=True, help="Replace another dataset at URL.")
 @click.option("--abort", is_flag=True, help="Send nothing; remove this upload's unfinished parts.")
-@options.endpoint_url
+@options.storage
 @options.as_json
-def upload(path: str, url: str, endpoint_url: str | None, as_json: bool, **given: Any) -> None:
+def upload(
+    path: str, url: str, storage_options: StorageOptions, as_json: bool, **given: Any
+) -> None:
     """Copy a dataset, a folder or a file to a store, and check that it arrived.
 
     URL is s3://, sftp://, a local path, or an fsspec URL. A file goes into one that ends in /.
@@ -55,7 +58,7 @@ def upload(path: str, url: str, endpoint_url: str | None, as_json: bool, **given
                 path,
                 url,
                 **given,
-                storage_options=storage_options(endpoint_url),
+                storage_options=storage_options,
                 _progress=progress,
             )
     except KeyboardInterrupt:

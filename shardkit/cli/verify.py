@@ -8,7 +8,8 @@ import click
 
 from shardkit.cli import options
 from shardkit.cli.display import print_result, showing_progress
-from shardkit.cli.options import examples, storage_options
+from shardkit.cli.options import examples
+from shardkit.storage.opening import StorageOptions
 from shardkit.units import format_duration, format_size, plural
 
 if TYPE_CHECKING:
@@ -25,10 +26,10 @@ _EXAMPLES = examples(
 @click.argument("url")
 @click.option("--quick", is_flag=True, help="Check presence, size, digest and index; no content.")
 @click.option("--against", metavar="PATH", help="Compare with this local dataset, folder or file.")
-@options.endpoint_url
+@options.storage
 @options.as_json
 def verify(
-    url: str, quick: bool, against: str | None, endpoint_url: str | None, as_json: bool
+    url: str, quick: bool, against: str | None, storage_options: StorageOptions, as_json: bool
 ) -> None:
     """Read every byte, and report all damage by shard, block and key. Exits with 1 if any.
 
@@ -41,7 +42,7 @@ def verify(
             url,
             quick=quick,
             against=against,
-            storage_options=storage_options(endpoint_url),
+            storage_options=storage_options,
             _progress=progress,
         )
     print_result(as_json, asdict(report), _lines(report))

@@ -52,6 +52,7 @@ PACK_OPTIONS = (
     "delimiter encoding header patch stride tile labels variable axes drop_bands "
     "like classes class_field check"
 )
+STORAGE_FLAGS = ["endpoint-url", "anon", "storage-option"]
 FLAGS = {
     "pack": "from shard-size block-size compression level workers seed no-shuffle skip-bad append "
     "overwrite scheduler suffix key-field tag-field encoding stack dtype categorical columns "
@@ -104,5 +105,5 @@ def test_the_flags():
     for name, command in app.commands.items():
         shown = [each for each in command.params if not getattr(each, "hidden", False)]
         flags = {flag for each in shown for flag in each.opts if flag.startswith("--")}
-        assert flags == {f"--{flag}" for flag in [*FLAGS[name].split(), "endpoint-url"]}
+        assert flags == {f"--{flag}" for flag in [*FLAGS[name].split(), *STORAGE_FLAGS]}
         assert all(f"`{flag}`" in REFERENCE for flag in flags)
