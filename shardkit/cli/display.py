@@ -16,8 +16,8 @@ from shardkit.errors import ShardkitWarning, StorageError
 from shardkit.progress import Progress
 from shardkit.units import format_duration, format_size
 
-# Names come from the data, and must not be able to steer the terminal.
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# Names come from the data, and must not be able to steer the terminal or start a line.
+_CONTROLS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 def set_up_streams() -> None:
@@ -30,7 +30,7 @@ def set_up_streams() -> None:
 
 def print_result(as_json: bool, values: Mapping[str, Any], lines: Iterable[str]) -> None:
     try:
-        print(json.dumps(values) if as_json else printable("\n".join(lines)), flush=True)
+        print(json.dumps(values) if as_json else "\n".join(map(printable, lines)), flush=True)
     except OSError as error:
         discard(sys.stdout)
         raise StorageError(f"Standard output cannot be written: {error.strerror}.") from error
@@ -45,7 +45,7 @@ def say(message: str) -> None:
 
 
 def printable(text: str) -> str:
-    return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def discard(stream: TextIO) -> None:

@@ -8,7 +8,16 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from shardkit.errors import CorruptDataError, InputError
-from shardkit.format.limits import FORMAT_VERSION, MAX_MANIFEST_BYTES, check_version
+from shardkit.format import tar
+from shardkit.format.footer import FOOTER_BYTES
+from shardkit.format.limits import (
+    FORMAT_VERSION,
+    MAX_BLOCK_BYTES,
+    MAX_MANIFEST_BYTES,
+    MAX_SECTION_BYTES,
+    check_version,
+)
+from shardkit.format.manifest_forms import check_forms
 
 MANIFEST_NAME = "manifest.json"
 PACK_JOURNAL_NAME = ".pack-journal"
@@ -16,7 +25,13 @@ PACK_JOURNAL_NAME = ".pack-journal"
 SAMPLES_LAYOUT, ROWS_LAYOUT = "samples", "rows"
 
 # No slash and no leading dot: a manifest cannot point outside its folder.
-_SHARD_NAME = re.compile(r"\w[\w.-]*\.tar(\.zst)?")
+_SHARD_NAME = re.compile(r"\w[\w.-]{0,240}\.tar(\.zst)?")
+_SHA256, _XXH3 = re.compile(r"[0-9a-f]{64}"), re.compile(r"[0-9a-f]{16}")
+_MOST_SHARD_BYTES = 2**48
+# Each key takes two bytes or more of its section.
+_MOST_SHARD_SAMPLES = MAX_SECTION_BYTES // 2
+# At best, zstd stores 128 KiB in four bytes.
+_BEST_ZSTD_RATIO = 2**15
 _SHARD_KEYS: dict[str, type] = {
     "name": str,
     "bytes": int,
@@ -59,12 +74,21 @@ class ShardEntry:
     def from_json(cls, value: object) -> Self:
         entry = cls(**_known_keys(value, _SHARD_KEYS))
         if not _SHARD_NAME.fullmatch(entry.name):
-            raise CorruptDataError(f"{entry.name!r} cannot be the name of a shard")
-        counts_fit = 0 < entry.blocks <= min(entry.samples, entry.bytes) and entry.raw_bytes > 0
-        sizes_fit = max(entry.samples, entry.bytes, entry.raw_bytes) < 2**48
-        if not (counts_fit and sizes_fit and 0 < entry.footer_offset < entry.bytes):
+            raise CorruptDataError(f"{entry.name!r:.80} cannot be the name of a shard")
+        if not (_SHA256.fullmatch(entry.sha256) and _XXH3.fullmatch(entry.footer_checksum)):
+            raise CorruptDataError(f"the checksums of {entry.name} are not hex digits")
+        if not entry._is_possible():
             raise CorruptDataError(f"the sizes of {entry.name} are impossible")
         return entry
+
+    def _is_possible(self) -> bool:
+        ratio = _BEST_ZSTD_RATIO if self.name.endswith(".zst") else 1
+        return (
+            0 < self.blocks <= self.samples <= min(self.raw_bytes, _MOST_SHARD_SAMPLES)
+            and self.blocks <= self.footer_offset <= self.bytes - FOOTER_BYTES
+            and self.raw_bytes <= min(self.footer_offset * ratio, self.blocks * MAX_BLOCK_BYTES)
+            and max(self.bytes, self.raw_bytes) < _MOST_SHARD_BYTES
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,24 +150,43 @@ def encode_manifest(manifest: Manifest) -> bytes:
 
 
 def decode_manifest(data: bytes) -> Manifest:
+    """Return a manifest whose every value has the type, form and range that the format gives it.
+
+    The checksum finds damage, but anybody can compute one, so nothing else rests on it.
+    """
     if len(data) > MAX_MANIFEST_BYTES:
         raise CorruptDataError(f"it passes the limit of {MAX_MANIFEST_BYTES:,} bytes")
     try:
         document = json.loads(data)
+        check_version(_known_keys(document, {"format_version": int})["format_version"])
+        values = _known_keys(document, _KEYS)
+        values["shards"] = [_known_keys(shard, _SHARD_KEYS) for shard in values["shards"]]
+        checksum = _checksum(values)
     except (ValueError, RecursionError) as error:
         raise CorruptDataError(f"it is not JSON ({error})") from None
-    check_version(_known_keys(document, {"format_version": int})["format_version"])
-    values = _known_keys(document, _KEYS)
-    values["shards"] = [_known_keys(shard, _SHARD_KEYS) for shard in values["shards"]]
-    shards = tuple(map(ShardEntry.from_json, values["shards"]))
-    if document.get("checksum") != _checksum(values):
+    shards = tuple(map(ShardEntry.from_json, values.pop("shards")))
+    if document.get("checksum") != checksum:
         raise CorruptDataError("it fails its checksum, so it was damaged or edited")
     if values["layout"] not in (SAMPLES_LAYOUT, ROWS_LAYOUT):
         raise InputError(
-            f"the layout {values['layout']!r} is unknown. Upgrade shardkit to open it."
+            f"the layout {values['layout']!r:.80} is unknown. Upgrade shardkit to open it."
         )
-    derived = ("format_version", "samples", "shards")
-    return Manifest(shards, **{key: value for key, value in values.items() if key not in derived})
+    check_forms(values, is_table=values["layout"] == ROWS_LAYOUT)
+    del values["format_version"]
+    samples = values.pop("samples")
+    manifest = Manifest(shards, **values)
+    _check_counts(manifest, samples)
+    return manifest
+
+
+def _check_counts(manifest: Manifest, samples: int) -> None:
+    if len({shard.name for shard in manifest.shards}) < len(manifest.shards):
+        raise CorruptDataError("it lists a shard twice")
+    if samples != manifest.samples or any(count > samples for count in manifest.fields.values()):
+        raise CorruptDataError("its counts of samples disagree")
+    for shard in manifest.shards:
+        if manifest.layout == SAMPLES_LAYOUT and shard.samples * tar.RECORD > shard.raw_bytes:
+            raise CorruptDataError(f"the sizes of {shard.name} are impossible")
 
 
 def _known_keys(value: object, types: Mapping[str, type]) -> dict[str, Any]:
@@ -157,5 +200,5 @@ def _known_keys(value: object, types: Mapping[str, type]) -> dict[str, Any]:
 
 
 def _checksum(values: Mapping[str, Any]) -> str:
-    canonical = json.dumps(values, sort_keys=True, separators=(",", ":"))
+    canonical = json.dumps(values, sort_keys=True, separators=(",", ":"), allow_nan=False)
     return hashlib.sha256(canonical.encode()).hexdigest()

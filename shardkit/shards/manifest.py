@@ -1,27 +1,61 @@
 """Fetching a dataset's manifest."""
 
-from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
 
 from shardkit.errors import CorruptDataError, InputError
 from shardkit.format.limits import MAX_MANIFEST_BYTES
 from shardkit.format.manifest import MANIFEST_NAME, Manifest, decode_manifest
 from shardkit.storage.store import MissingObjectError, Store
 
+_MOST_REMOTE_READS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class StoredManifest:
+    """What lies under the manifest's name."""
+
+    data: bytes
+    manifest: Manifest | None
+    problem: str = ""
+    """Why there is no `manifest`."""
+    is_newer: bool = False
+    """Whether the problem is that a later version of shardkit wrote it."""
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        try:
+            return cls(data, decode_manifest(data))
+        except (CorruptDataError, InputError) as error:
+            return cls(data, None, str(error).rstrip("."), isinstance(error, InputError))
+
+
+def fetch_manifest(store: Store, prefix: str = "") -> StoredManifest | None:
+    """Return the manifest, usable or not. A link can garble it, so two reads must agree on that."""
+    seen: set[bytes] = set()
+    for _ in range(_MOST_REMOTE_READS if store.remote else 1):
+        try:
+            data = store.read(prefix + MANIFEST_NAME, MAX_MANIFEST_BYTES + 1)
+        except MissingObjectError:
+            return None
+        stored = StoredManifest.decode(data)
+        if stored.manifest or data in seen:
+            break
+        seen.add(data)
+    return stored
+
 
 def find_manifest(store: Store) -> Manifest | None:
     """Return the manifest, or None where no dataset has been published."""
-    try:
-        if store.remote:
-            with suppress(CorruptDataError):  # The link may be at fault, so it gets another try.
-                return _fetch(store)
-        return _fetch(store)
-    except MissingObjectError:
-        return None
-    except CorruptDataError as error:
-        raise CorruptDataError(
-            f"{store.url}/{MANIFEST_NAME} cannot be read: {error}. "
-            "Restore it from a copy of the dataset, or pack again."
-        ) from None
+    stored = fetch_manifest(store)
+    if stored is None or stored.manifest:
+        return stored.manifest if stored else None
+    if stored.is_newer:
+        raise InputError(f"{store.url}/{MANIFEST_NAME}: {stored.problem}.")
+    raise CorruptDataError(
+        f"{store.url}/{MANIFEST_NAME} cannot be read: {stored.problem}. "
+        "Restore it from a copy of the dataset, or pack again."
+    )
 
 
 def read_manifest(store: Store) -> Manifest:
@@ -38,11 +72,3 @@ def read_manifest(store: Store) -> Manifest:
             "or an upload to it was interrupted, run that command again."
         )
     return manifest
-
-
-def _fetch(store: Store) -> Manifest:
-    data = store.read(MANIFEST_NAME, MAX_MANIFEST_BYTES + 1)
-    try:
-        return decode_manifest(data)
-    except InputError as error:
-        raise InputError(f"{store.url}/{MANIFEST_NAME}: {error}") from None

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from stat import S_ISREG
 
 from shardkit.errors import StorageError
 from shardkit.storage.store import Chunks, FileStore, MissingObjectError, ObjectInfo
@@ -32,7 +33,7 @@ class LocalStore(FileStore):
     def read_into(self, name: str, offset: int, buffer: memoryview) -> int:
         # Not mapped: a mapped file that someone cuts short kills the process.
         with self._explained(name):
-            file, filled = os.open(f"{self.url}/{name}", os.O_RDONLY), 0
+            file, filled = self._open(name), 0
             try:
                 while count := os.preadv(file, [buffer[filled:]], offset + filled):
                     filled += count
@@ -43,7 +44,7 @@ class LocalStore(FileStore):
             return filled
 
     def read(self, name: str, limit: int) -> bytes:
-        with self._explained(name), open(self.folder / name, "rb") as file:
+        with self._explained(name), open(self._open(name), "rb") as file:
             return file.read(min(limit, os.fstat(file.fileno()).st_size))
 
     def write_from(self, name: str, start: int, chunks: Chunks) -> None:
@@ -82,6 +83,15 @@ class LocalStore(FileStore):
     def delete(self, name: str) -> None:
         with self._explained(name):
             (self.folder / name).unlink(missing_ok=True)
+
+    def _open(self, name: str) -> int:
+        """Open a regular file. A pipe or a device under its name could make a read wait forever."""
+        path = f"{self.url}/{name}"
+        file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        if not S_ISREG(os.fstat(file).st_mode):
+            os.close(file)
+            raise MissingObjectError(f"{path} is not a regular file.")
+        return file
 
     @contextmanager
     def _explained(self, name: str) -> Iterator[None]:
