@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from shardkit.errors import StorageError
+from shardkit.storage.conditions import Condition, Versioned
 
 Chunks = Callable[[int], Iterable[bytes]]
 """Yields a file's content from an offset on. A store calls it again for each try."""
@@ -60,6 +61,20 @@ class Store(ABC):
     @abstractmethod
     def delete(self, name: str) -> None:
         """Remove an object, if there is one."""
+
+    def read_versioned(self, name: str, limit: int) -> Versioned:
+        """Do what `read` does, and tell the version where the store has conditional writes."""
+        return Versioned(self.read(name, limit))
+
+    def write_if(self, name: str, data: bytes, condition: Condition) -> str | None:
+        """Do what `write` does and return the new version, or raise `ConditionFailedError`."""
+        condition.check()
+        self.write(name, data)
+        return None
+
+    def delete_if(self, name: str, condition: Condition) -> None:
+        condition.check()
+        self.delete(name)
 
 
 class FileStore(Store):

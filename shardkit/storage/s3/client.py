@@ -10,6 +10,7 @@ from botocore.config import Config
 from botocore.loaders import Loader, create_loader
 
 from shardkit.errors import UsageError
+from shardkit.storage.s3.expiry import allow_expiry
 from shardkit.storage.s3.presigned import PresignedGets
 from shardkit.storage.s3.settings import S3Settings
 from shardkit.storage.secrets import without_secrets
@@ -43,6 +44,7 @@ class Client:
         except ValueError as error:
             raise UsageError(f"{without_secrets(str(error))}. Check your AWS settings.") from None
         self.api.meta.events.register("before-sign.s3", _ask_first_only_for_large_bodies)
+        allow_expiry(self.api)
         self.endpoint: str = without_secrets(self.api.meta.endpoint_url)
         self.presigned = PresignedGets(self.api, timeout)
 

@@ -8,6 +8,8 @@ from typing import Any
 from botocore.exceptions import ClientError
 
 from shardkit.errors import StorageError
+from shardkit.storage.conditions import UNCONDITIONAL, Condition
+from shardkit.storage.s3.conditional import send_if
 from shardkit.storage.s3.failures import STALE_UPLOAD_CODES, RefusedError
 from shardkit.storage.s3.store import DIGEST_KEY, S3Store, described_body
 from shardkit.storage.store import MissingObjectError
@@ -52,20 +54,35 @@ class OpenUpload:
         )
         return str(reply.get("ETag", ""))
 
-    def complete(self, etags: Mapping[int, str]) -> bool:
+    def copy(self, number: int, origin: Mapping[str, Any], offset: int, size: int) -> str:
+        """Make one part from a range of another object, and return its ETag."""
+        part = {"PartNumber": number, "CopySourceRange": f"bytes={offset}-{offset + size - 1}"}
+        reply = self._call("upload_part_copy", lambda: {**part, **origin})
+        return str(reply.get("CopyPartResult", {}).get("ETag", ""))
+
+    def complete(self, etags: Mapping[int, str], condition: Condition = UNCONDITIONAL) -> bool:
         """Join the parts, and return whether the store confirmed it: a bare 200 does not."""
         parts = [{"PartNumber": number, "ETag": etags[number]} for number in sorted(etags)]
         listed = {"MultipartUpload": {"Parts": parts}}
-        return bool(self._call("complete_multipart_upload", lambda: listed).get("ETag"))
+        return bool(self._call("complete_multipart_upload", lambda: listed, condition).get("ETag"))
 
     def abort(self) -> None:
         with suppress(UploadGoneError):
             self._call("abort_multipart_upload", dict)
 
-    def _call(self, operation: str, arguments: Callable[[], Mapping[str, Any]]) -> Any:
+    def _call(
+        self,
+        operation: str,
+        arguments: Callable[[], Mapping[str, Any]],
+        condition: Condition = UNCONDITIONAL,
+    ) -> Any:
         def request(api: Any, where: dict[str, str]) -> Any:
+            def send(conditions: Mapping[str, str]) -> Any:
+                given = {**where, **arguments(), **conditions}
+                return getattr(api, operation)(UploadId=self.id, **given)
+
             try:
-                return getattr(api, operation)(**where, UploadId=self.id, **arguments())
+                return send_if(condition, f"{self.store.url}/{self.name}", send)
             except ClientError as error:
                 # Some stores answer 500 for an upload that is gone, and ListParts tells.
                 if _status(error) == 500 and operation != "list_parts":
@@ -76,14 +93,14 @@ class OpenUpload:
             return self.store.call(self.name, request)
 
 
-def create_upload(store: S3Store, name: str, sha256: str) -> tuple[OpenUpload, bool]:
+def create_upload(store: S3Store, name: str, sha256: str | None) -> tuple[OpenUpload, bool]:
     """Return a new upload, and whether a try whose reply was lost may have opened another."""
     tries = 0
 
     def request(api: Any, where: dict[str, str]) -> Any:
         nonlocal tries
         tries += 1
-        return api.create_multipart_upload(**where, Metadata={DIGEST_KEY: sha256})
+        return api.create_multipart_upload(**where, Metadata={DIGEST_KEY: sha256} if sha256 else {})
 
     upload_id = store.call(name, request).get("UploadId")
     if not upload_id:

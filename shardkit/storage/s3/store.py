@@ -5,13 +5,16 @@ import hashlib
 import io
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
+from email.utils import parsedate_to_datetime
 from functools import partial
 from typing import Any, TypeVar
 
 from shardkit.errors import InputError
+from shardkit.storage.conditions import UNCONDITIONAL, Condition, Versioned
 from shardkit.storage.per_process import PerProcess
 from shardkit.storage.retry import RetryConfig, RetryPolicy, TransientError, transient_status
 from shardkit.storage.s3.client import Client
+from shardkit.storage.s3.conditional import send_if
 from shardkit.storage.s3.failures import EXPIRED_CODES, FAILURES, RefusedError, explained
 from shardkit.storage.s3.ranges import Reply, fill, first_bytes
 from shardkit.storage.s3.settings import S3Settings, split_url
@@ -80,23 +83,51 @@ class S3Store(Store):
     def read(self, name: str, limit: int) -> bytes:
         return self._get(name, 0, limit, partial(first_bytes, limit=limit), presigned=False) or b""
 
-    def write(self, name: str, data: bytes) -> None:
-        md5 = hashlib.md5(data, usedforsecurity=False).digest()
-        self.put(name, lambda: io.BytesIO(data), len(data), md5, hashlib.sha256(data).hexdigest())
+    def read_versioned(self, name: str, limit: int) -> Versioned:
+        def take(reply: Reply) -> Versioned:
+            return Versioned(first_bytes(reply, limit), reply.headers.get("etag"), _age(reply))
 
-    def put(self, name: str, body: Callable[[], object], size: int, md5: bytes, sha256: str) -> str:
+        return self._get(name, 0, limit, take, presigned=False) or Versioned(b"")
+
+    def write(self, name: str, data: bytes) -> None:
+        self.write_if(name, data, UNCONDITIONAL)
+
+    def write_if(self, name: str, data: bytes, condition: Condition) -> str:
+        md5, sha256 = hashlib.md5(data, usedforsecurity=False), hashlib.sha256(data)
+        body = partial(io.BytesIO, data)
+        return self.put(name, body, len(data), md5.digest(), sha256.hexdigest(), condition)
+
+    def put(
+        self,
+        name: str,
+        body: Callable[[], object],
+        size: int,
+        md5: bytes,
+        sha256: str,
+        condition: Condition = UNCONDITIONAL,
+    ) -> str:
         """Write an object in one request, and return its ETag. Each try opens `body` anew."""
 
         def request(api: Any, where: dict[str, str]) -> str:
-            content = described_body(body(), size, md5)
-            reply = api.put_object(**where, **content, Metadata={DIGEST_KEY: sha256})
-            return str(reply.get("ETag", ""))
+            def send(conditions: Mapping[str, str]) -> Any:
+                content = {**described_body(body(), size, md5), **conditions}
+                return api.put_object(**where, **content, Metadata={DIGEST_KEY: sha256})
+
+            return str(send_if(condition, f"{self.url}/{name}", send).get("ETag", ""))
 
         return self.call(name, request)
 
     def delete(self, name: str) -> None:
+        self.delete_if(name, UNCONDITIONAL)
+
+    def delete_if(self, name: str, condition: Condition) -> None:
+        def request(api: Any, where: dict[str, str]) -> None:
+            send_if(
+                condition, f"{self.url}/{name}", lambda more: api.delete_object(**where, **more)
+            )
+
         with suppress(MissingObjectError):
-            self.call(name, lambda api, where: api.delete_object(**where))
+            self.call(name, request)
 
     def key_of(self, name: str) -> str:
         key = self.prefix + name
@@ -179,6 +210,16 @@ class S3Store(Store):
             raise transient
         client.presigned.forget_signatures()
         return None
+
+
+def _age(reply: Reply) -> float:
+    try:
+        now, written = (
+            parsedate_to_datetime(reply.headers.get(key, "")) for key in ("date", "last-modified")
+        )
+    except ValueError:
+        return 0
+    return max(0, (now - written).total_seconds() - 1)  # Both are cut to whole seconds.
 
 
 def described_body(body: object, size: int, md5: bytes) -> dict[str, Any]:
