@@ -30,5 +30,5 @@ def dataset(url):
     opened = Dataset(url)
     shards = opened._view.shards
     for number in range(len(shards.manifest.shards)):
-        shards.shard(number)
+        shards.open(number)
     return opened

@@ -10,8 +10,8 @@ from typing import Any, Self, SupportsIndex, overload
 
 from numpy.typing import ArrayLike, NDArray
 
+from shardkit.dataset.fetching import Gatherer
 from shardkit.dataset.folds import Split, split
-from shardkit.dataset.gather import Gatherer
 from shardkit.dataset.keys import KeyIndex, UnknownKeyError
 from shardkit.dataset.tags import read_tag
 from shardkit.dataset.view import OutOfRangeError, View
@@ -20,7 +20,7 @@ from shardkit.format.layout import Columns
 from shardkit.format.manifest import encode_manifest
 from shardkit.format.samples import Sample
 from shardkit.shards import preload as preloading
-from shardkit.shards.cache.reading import with_cache
+from shardkit.shards.cache.ranges import with_cache
 from shardkit.shards.catalog import Catalog
 from shardkit.shards.counters import Counters
 from shardkit.shards.manifest import read_manifest
@@ -191,11 +191,11 @@ def view_of(dataset: Dataset) -> View:
 
 def _block_around(shards: Catalog, position: int) -> tuple[range, Columns]:
     number = shards.shard_of(position)
-    shard, start = shards.shard(number), int(shards.starts[number])
+    shard, start = shards.open(number), int(shards.starts[number])
     block = shard.blocks.block_of(position - start)
     held = range(*(start + shard.blocks.starts[block : block + 2]).tolist())
 
     def decode(_: int, raw: memoryview) -> Columns:
         return [column.copy() for column in shards.layout.decode(raw, len(held))]
 
-    return held, shards.read_blocks(shard, range(block, block + 1), decode, Counters())[0]
+    return held, shard.read_blocks(range(block, block + 1), decode)[0]

@@ -17,7 +17,7 @@ class UnknownKeyError(InputError, KeyError):
 class KeyIndex:
     def __init__(self, view: View) -> None:
         def hashed_keys(number: int) -> NDArray[np.uint64]:
-            return np.fromiter(map(_hashed, view.shards.shard(number).keys()), np.uint64)
+            return np.fromiter(map(_hashed, view.shards.open(number).keys()), np.uint64)
 
         numbers = view.shard_numbers()
         with view.shards.pool() as pool:

@@ -22,7 +22,7 @@ def read_tag(view: View, name: str) -> NDArray[Any]:
         )
 
     def read(number: int) -> NDArray[Any]:
-        values = view.shards.shard(number).tags().get(name)
+        values = view.shards.open(number).tags().get(name)
         return _as_array(values or [None] * manifest.shards[number].samples)
 
     numbers = view.shard_numbers()

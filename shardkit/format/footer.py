@@ -16,11 +16,11 @@ from shardkit.format.limits import FORMAT_VERSION, MAX_SECTION_BYTES, check_vers
 from shardkit.format.span import Span
 
 FOOTER_BYTES = 256
+MOST_SECTIONS = 8
 
 _MAGIC = b"SHARDKIT"
 _HEAD = struct.Struct("<8sII")
 _SLOT = struct.Struct("<4sQQQ")
-_SLOTS = 8
 _CHECKED_BYTES = FOOTER_BYTES - 8
 
 
@@ -50,7 +50,7 @@ def decode_footer(data: bytes) -> Footer:
         raise CorruptDataError("the footer is missing")
     checksum = int.from_bytes(data[_CHECKED_BYTES:], "little")
     _, version, count = _HEAD.unpack_from(data)
-    if xxh3_64_intdigest(data[:_CHECKED_BYTES]) != checksum or count > _SLOTS:
+    if xxh3_64_intdigest(data[:_CHECKED_BYTES]) != checksum or count > MOST_SECTIONS:
         raise CorruptDataError("the footer fails its checksum")
     check_version(version)
     slots = _SLOT.iter_unpack(data[_HEAD.size : _HEAD.size + count * _SLOT.size])

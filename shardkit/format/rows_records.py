@@ -6,14 +6,14 @@ wide table would spend most of its time waiting to get it back.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import groupby
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardkit.format.rows_arrays import Array, from_npy, from_planes
 from shardkit.format.rows_schema import FLOATS, Schema
+from shardkit.format.span import consecutive_runs
 
 
 class _Place(NamedTuple):
@@ -65,7 +65,7 @@ class RecordType:
             else:
                 _fill(records[part], values, form)
         for (band, form, dtype, shape), columns in alike.items():
-            for run in _runs(columns):
+            for run in consecutive_runs(columns):
                 joined = np.frombuffer(b"".join(columns[n].ravel().data for n in run), dtype)
                 matrix = joined.reshape(len(run), *shape).swapaxes(0, 1)
                 _fill(records[band][:, run.start : run.stop], matrix, form)
@@ -89,13 +89,6 @@ class RecordType:
             else:
                 parts[name] = typed[name].astype(given_as, order="C")
         return parts
-
-
-def _runs(numbers: Iterable[int]) -> Iterator[range]:
-    """Yield the stretches of consecutive numbers."""
-    for _, pairs in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
-        run = [number for _, number in pairs]
-        yield range(run[0], run[-1] + 1)
 
 
 def _fill(target: Array, values: Array, form: str) -> None:

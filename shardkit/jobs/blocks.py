@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from shardkit.shards.shard import Shard
+from shardkit.shards.reader import ShardReader
 from shardkit.threads import ThreadPool, map_ahead
 from shardkit.units import MiB
 
@@ -14,7 +14,7 @@ _REMOTE_THREADS, _LOCAL_THREADS = 6, 1
 
 
 def read_in_order(
-    shard: Shard, numbers: Iterable[int], use: Callable[[int, memoryview], Value]
+    shard: ShardReader, numbers: Iterable[int], use: Callable[[int, memoryview], Value]
 ) -> Iterator[Value]:
     """Yield `use(number, tar)` for each block. `use` runs in a thread and must not keep `tar`."""
     threads = _REMOTE_THREADS if shard.store.remote else _LOCAL_THREADS
@@ -24,7 +24,7 @@ def read_in_order(
             yield from values
 
 
-def _neighbours(shard: Shard, numbers: Iterable[int]) -> Iterator[range]:
+def _neighbours(shard: ShardReader, numbers: Iterable[int]) -> Iterator[range]:
     """Join consecutive blocks into runs that are worth a request."""
     run, size = range(0), 0
     for number in numbers:

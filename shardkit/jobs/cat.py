@@ -6,7 +6,7 @@ from shardkit.errors import InputError, warn
 from shardkit.format import tar
 from shardkit.jobs.blocks import read_in_order
 from shardkit.shards.manifest import find_manifest
-from shardkit.shards.shard import Shard
+from shardkit.shards.reader import ShardReader
 from shardkit.storage.opening import StorageOptions, Url, open_object
 
 # WebDataset often misses a pipe's exit status, and a tar that stops between two members looks
@@ -25,12 +25,12 @@ def tar_pieces(url: Url, *, storage_options: StorageOptions = None) -> Iterator[
     yield tar.END_OF_ARCHIVE
 
 
-def _open(url: Url, storage_options: StorageOptions) -> Shard:
+def _open(url: Url, storage_options: StorageOptions) -> ShardReader:
     store, name = open_object(url, storage_options)
     manifest = find_manifest(store)
     for entry in manifest.shards if manifest else ():
         if entry.name == name:
-            return Shard.open(store, entry)
+            return ShardReader.open(store, entry)
     if store.stat(name) is None:
         raise InputError(
             f"{store.url}/{name} is not a file. Name one shard of a dataset, such as "
@@ -38,4 +38,4 @@ def _open(url: Url, storage_options: StorageOptions) -> Shard:
         )
     if manifest:
         warn(f"The manifest beside {name} does not list it, so it is checked on its own.")
-    return Shard.open_alone(store, name)
+    return ShardReader.open_alone(store, name)

@@ -14,7 +14,7 @@ from shardkit.jobs.blocks import read_in_order
 from shardkit.jobs.folder import File, Folder
 from shardkit.progress import SILENT, Progress
 from shardkit.shards.manifest import read_manifest
-from shardkit.shards.shard import Shard
+from shardkit.shards.reader import ShardReader
 from shardkit.storage.opening import StorageOptions, Url, open_store
 from shardkit.storage.store import Store
 from shardkit.units import plural
@@ -34,7 +34,7 @@ class Unpacked:
 class _Part(NamedTuple):
     """The wanted samples of one shard."""
 
-    shard: Shard
+    shard: ShardReader
     positions: Collection[int]
 
 
@@ -55,7 +55,9 @@ def unpack(
         parts = _find(store, manifest, keys, progress)
         total = sum(len(part.positions) for part in parts)
     else:
-        parts = (_Part(Shard.open(store, entry), range(entry.samples)) for entry in manifest.shards)
+        parts = (
+            _Part(ShardReader.open(store, entry), range(entry.samples)) for entry in manifest.shards
+        )
         total = manifest.samples
     progress.start("Unpacking", total, "samples")
     with Folder(dest) as folder:
@@ -79,7 +81,7 @@ def _find(
     wanted, missing, parts = set(keys), set(keys), []
     progress.start("Searching", len(manifest.shards), "shards")
     for entry in manifest.shards:  # All of them, since a key can repeat in another shard.
-        shard = Shard.open(store, entry)
+        shard = ShardReader.open(store, entry)
         if found := {at: key for at, key in enumerate(shard.keys()) if key in wanted}:
             parts.append(_Part(shard, found))
             missing.difference_update(found.values())

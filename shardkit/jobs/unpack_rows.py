@@ -15,7 +15,7 @@ from shardkit.format.rows_schema import KEY, Field, Schema
 from shardkit.format.rows_values import Restore, restore_all, restorer
 from shardkit.jobs.blocks import read_in_order
 from shardkit.jobs.folder import File
-from shardkit.shards.shard import Shard
+from shardkit.shards.reader import ShardReader
 from shardkit.sources.table.arrow_types import arrow_type
 from shardkit.units import MiB
 
@@ -32,7 +32,7 @@ class ParquetFiles:
         self._vocabularies = {name: _typed(values) for name, values in vocabularies.items()}
         self._written = 0
 
-    def of(self, shard: Shard, positions: Collection[int]) -> Iterator[tuple[File, int]]:
+    def of(self, shard: ShardReader, positions: Collection[int]) -> Iterator[tuple[File, int]]:
         """Yield files that hold the rows at `positions`, and how many rows each one has."""
         blocks = shard.blocks
         every = len(positions) == blocks.starts[-1]

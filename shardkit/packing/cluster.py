@@ -20,7 +20,7 @@ from shardkit.packing.resuming import EarlierRun, Written
 from shardkit.packing.shards import PackedShard
 from shardkit.packing.tasks import Plan, join_tails, pack_share
 from shardkit.progress import Progress
-from shardkit.shards.shard import Shard
+from shardkit.shards.reader import ShardReader
 from shardkit.sources.protocols import Log
 from shardkit.threads import ThreadPool
 from shardkit.units import format_size
@@ -122,7 +122,7 @@ class Cluster:
                 entries = [shard.entry for shard in group]
                 with ThreadPool(_OPENING_THREADS) as pool:
                     opened = pool.map(
-                        lambda each: (each, Shard.open(destination.store, each)), entries
+                        lambda each: (each, ShardReader.open(destination.store, each)), entries
                     )
                     joins = plan_joins(list(opened), job.options.shard_size)
             futures = [self._submit(join_tails, plan, *join) for join in enumerate(joins, tasks)]

@@ -26,7 +26,7 @@ from shardkit.format.shard import SHARD_NAME, shard_name
 from shardkit.packing.folder import PARTIAL_NAME, ShardFolder, sync_folder, writing
 from shardkit.packing.lock import FolderLock
 from shardkit.shards.manifest import find_manifest
-from shardkit.shards.shard import Shard
+from shardkit.shards.reader import ShardReader
 from shardkit.sources.inputs import Inputs
 from shardkit.sources.options import PackOptions
 from shardkit.storage.opening import Url, open_store
@@ -171,7 +171,7 @@ class Destination:
 
     def _is_shard(self, name: str) -> bool:
         try:
-            Shard.open_alone(self.store, name)
+            ShardReader.open_alone(self.store, name)
         except CorruptDataError:
             return False
         return True

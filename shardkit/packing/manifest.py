@@ -7,7 +7,7 @@ from dataclasses import replace
 from shardkit.errors import InputError, warn
 from shardkit.format.manifest import SAMPLES_LAYOUT, Manifest
 from shardkit.packing.shards import PackedShard
-from shardkit.shards.shard import Shard
+from shardkit.shards.reader import ShardReader
 from shardkit.storage.store import Store
 from shardkit.units import MB, GiB, format_size, plural
 
@@ -65,9 +65,9 @@ def warn_of_known_keys(store: Store, base: Manifest | None, shards: Sequence[Pac
     """Notice the same input being appended twice, which the first new shard is enough for."""
     if not base or base.layout != SAMPLES_LAYOUT:
         return
-    new = set(Shard.open(store, shards[0].entry).keys())
+    new = set(ShardReader.open(store, shards[0].entry).keys())
     for entry in base.shards:
-        if known := new.intersection(Shard.open(store, entry).keys()):
+        if known := new.intersection(ShardReader.open(store, entry).keys()):
             warn(
                 f"The dataset already had some of the appended keys, such as {min(known)!r}. "
                 "It now holds both samples for each."

@@ -11,7 +11,7 @@ from shardkit.format.block import RawBlock
 from shardkit.format.index import Keys
 from shardkit.format.manifest import ROWS_LAYOUT, ShardEntry
 from shardkit.format.samples import Record, decode_samples
-from shardkit.shards.shard import Shard
+from shardkit.shards.reader import ShardReader
 from shardkit.sources.drafts import Draft, SampleDraft
 from shardkit.storage.store import Store
 
@@ -29,7 +29,9 @@ class Piece(NamedTuple):
     blocks: range
 
 
-def plan_joins(tails: Sequence[tuple[ShardEntry, Shard]], shard_size: int) -> list[list[Piece]]:
+def plan_joins(
+    tails: Sequence[tuple[ShardEntry, ShardReader]], shard_size: int
+) -> list[list[Piece]]:
     """Cut the blocks of `tails`, in order, into runs that each make one shard."""
     joins: list[list[Piece]] = []
     room = 0.0
@@ -49,7 +51,7 @@ def plan_joins(tails: Sequence[tuple[ShardEntry, Shard]], shard_size: int) -> li
 
 
 def drafts_of(store: Store, piece: Piece, layout: str) -> Iterator[Draft]:
-    shard = Shard.open(store, piece.entry)
+    shard = ShardReader.open(store, piece.entry)
     keys, tags, file_names = shard.keys(), shard.tags(), shard.file_names()
     for number in piece.blocks:
         own = slice(*shard.blocks.starts[number : number + 2].tolist())

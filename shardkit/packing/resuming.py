@@ -13,7 +13,7 @@ from shardkit.packing.job import Job
 from shardkit.packing.journal import Journal, Step
 from shardkit.packing.shards import PackedShard
 from shardkit.progress import Progress
-from shardkit.shards.shard import Shard
+from shardkit.shards.reader import ShardReader
 from shardkit.units import plural
 
 
@@ -72,7 +72,7 @@ class EarlierRun:
             with writing(path), open(path, "rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest() == entry.sha256
         try:
-            Shard.open(store, entry)  # Its upload was checked, and the footer says which it is.
+            ShardReader.open(store, entry)  # Its upload was checked; the footer identifies it.
         except CorruptDataError:
             return False
         return True

@@ -6,7 +6,7 @@ from itertools import islice, pairwise
 
 import numpy as np
 
-from shardkit.dataset.gather import Arrival
+from shardkit.dataset.fetching import Arrival
 from shardkit.dataset.view import Positions
 from shardkit.errors import CorruptDataError, warn
 from shardkit.format.manifest import SAMPLES_LAYOUT
@@ -79,7 +79,7 @@ def _is_sorted_by_class(supply: Supply) -> bool:
     if "cls" not in shards.manifest.tags:
         return False
     try:
-        labels = shards.shard(0).tags().get("cls", [])
+        labels = shards.open(0).tags().get("cls", [])
     except CorruptDataError:
         return False  # The training loop will hear of it, where the handler has its say.
     if len(labels) < 2 or len(shards.manifest.classes) == 1:

@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from shardkit.dataset.gather import Arrival, Gatherer, Parcel, join
+from shardkit.dataset.fetching import Arrival, Gatherer, Parcel, join
 from shardkit.dataset.view import Positions
 from shardkit.errors import CorruptDataError, InputError
 from shardkit.plan.cursor import Plan
@@ -129,7 +129,7 @@ class LaneReader:
 
     def _block_sizes(self, number: int) -> BlockSizes:
         try:
-            blocks = self._shards.shard(number).blocks
+            blocks = self._shards.open(number).blocks
         except CorruptDataError:
             if self._supply.handler is None:
                 raise

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterator
 from itertools import cycle, islice
 
-from shardkit.dataset.gather import Parcel
+from shardkit.dataset.fetching import Parcel
 from shardkit.format.samples import Sample
 from shardkit.plan.cursor import Cursor
 from shardkit.reading.lane import Feed, LaneReader

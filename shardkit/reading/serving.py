@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import IterableDataset
 
-from shardkit.dataset.gather import Parcel
+from shardkit.dataset.fetching import Parcel
 from shardkit.plan.cursor import Cursor
 from shardkit.reading import collate
 from shardkit.reading.board import Board

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from shardkit.dataset.gather import Handler
+from shardkit.dataset.fetching import Handler
 from shardkit.dataset.view import Positions, View
 from shardkit.errors import InputError, UsageError
 from shardkit.plan.batches import Batches, Cut

@@ -1,88 +1,100 @@
 """A whole dataset in memory, once, however many workers read it."""
 
 import mmap
-import os
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from shardkit.errors import InputError
-from shardkit.format.footer import Footer
 from shardkit.format.index import BlockTable
+from shardkit.format.manifest import ShardEntry
+from shardkit.memory import usable_memory
 from shardkit.shards.catalog import Catalog
 from shardkit.shards.counters import Counters
-from shardkit.shards.shard import Shard
+from shardkit.shards.ranges import BlockUser, IndexPart, Ranges, Value
 from shardkit.shared_file import SharedFile
 from shardkit.threads import map_ahead
 from shardkit.units import format_size
 
-Value = TypeVar("Value")
-
 _BLOCKS_A_REQUEST = 4
 
 
-class Preloaded:
-    """Every block, checked and uncompressed."""
+def preload(catalog: Catalog) -> Catalog:
+    """Return the same shards, whose blocks no longer need the store."""
+    needed, room = int(catalog.raw_bytes.sum()), usable_memory()
+    if needed > room * 0.8:
+        raise InputError(
+            f"{catalog.store.url} has {format_size(needed)} uncompressed, too much to preload into "
+            f"{format_size(room)} of memory. Use cache_dir instead."
+        )
+    memory = _Memory()
+    preloaded = catalog.wrapped(memory)
+    with catalog.pool() as pool:
+        opened, end = list(pool.map(preloaded.open, range(len(catalog)))), 0
+        for shard in opened:
+            memory.offsets[shard.name] = (end + np.cumsum([0, *shard.blocks.raw_bytes])).tolist()
+            end = memory.offsets[shard.name][-1]
+        runs = (
+            (shard, range(len(shard.blocks))[first : first + _BLOCKS_A_REQUEST])
+            for shard in opened
+            for first in range(0, len(shard.blocks), _BLOCKS_A_REQUEST)
+        )
+        for _ in map_ahead(
+            pool, lambda run: run[0].read_blocks(run[1], lambda *_: 0), runs, ahead=64
+        ):
+            pass
+    memory.is_full = True
+    return preloaded
 
-    def __init__(self, shards: Catalog) -> None:
-        _check_room(shards)
-        self._file = SharedFile()
-        self._offsets: dict[str, list[int]] = {}
-        self.indexes: dict[str, tuple[Footer, BlockTable]] = {}
-        with shards.pool() as pool:
-            opened = list(pool.map(shards.shard, range(len(shards.manifest.shards))))
-            end = 0
-            for shard in opened:
-                self._offsets[shard.name] = (end + np.cumsum([0, *shard.blocks.raw_bytes])).tolist()
-                self.indexes[shard.name] = shard.footer, shard.blocks
-                end = self._offsets[shard.name][-1]
 
-            def load(run: tuple[Shard, range]) -> None:
-                shard, numbers = run
-                offsets = self._offsets[shard.name]
-                shards.read_blocks(
-                    shard, numbers, lambda n, raw: self._file.write(raw, offsets[n]), Counters()
-                )
+class _Memory:
+    """Every block, checked and uncompressed, and what it takes to open each shard."""
 
-            runs = (
-                (shard, range(len(shard.blocks))[first : first + _BLOCKS_A_REQUEST])
-                for shard in opened
-                for first in range(0, len(shard.blocks), _BLOCKS_A_REQUEST)
-            )
-            for _ in map_ahead(pool, load, runs, ahead=64):
-                pass
+    def __init__(self) -> None:
+        self.file = SharedFile()
+        self.offsets: dict[str, list[int]] = {}
+        self.openings: dict[str, bytes] = {}
+        self.is_full = False
+        """Until then, blocks that are read come from the store and are written here."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_memory"}
+        return {name: value for name, value in vars(self).items() if name != "mapped"}
+
+    def __call__(self, ranges: Ranges, entry: ShardEntry) -> Ranges:
+        return _PreloadedRanges(ranges, self, entry.name)
 
     @cached_property
-    def _memory(self) -> memoryview:
-        return memoryview(mmap.mmap(self._file.descriptor, 0, access=mmap.ACCESS_READ))
+    def mapped(self) -> memoryview:
+        return memoryview(mmap.mmap(self.file.descriptor, 0, access=mmap.ACCESS_READ))
+
+
+@dataclass(frozen=True, slots=True)
+class _PreloadedRanges:
+    inner: Ranges
+    memory: _Memory
+    name: str
+
+    def read_index(self, part: IndexPart, decode: Callable[[memoryview], Value]) -> Value:
+        if part.number:
+            return self.inner.read_index(part, decode)
+        if self.memory.is_full:
+            return decode(memoryview(self.memory.openings[self.name]))
+        value, data = self.inner.read_index(part, lambda data: (decode(data), bytes(data)))
+        self.memory.openings[self.name] = data
+        return value
 
     def read_blocks(
-        self,
-        shard: Shard,
-        numbers: range,
-        use: Callable[[int, memoryview], Value],
-        counters: Counters,
+        self, blocks: BlockTable, numbers: range, use: BlockUser[Value], counters: Counters
     ) -> Sequence[Value]:
-        offsets = self._offsets[shard.name]
-        return [use(n, self._memory[offsets[n] : offsets[n + 1]]) for n in numbers]
+        offsets = self.memory.offsets[self.name]
 
+        def keep_and_use(number: int, raw: memoryview) -> Value:
+            self.memory.file.write(raw, offsets[number])
+            return use(number, raw)
 
-def preload(shards: Catalog) -> Catalog:
-    """Return the same shards, whose blocks no longer need the store."""
-    memory = Preloaded(shards)
-    return Catalog(shards.store, shards.manifest, memory, memory.indexes)
-
-
-def _check_room(shards: Catalog) -> None:
-    needed = sum(shard.raw_bytes for shard in shards.manifest.shards)
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if needed > memory * 0.8:
-        raise InputError(
-            f"{shards.store.url} has {format_size(needed)} uncompressed, too much to preload into "
-            f"{format_size(memory)} of memory. Use cache_dir instead."
-        )
+        if not self.memory.is_full:
+            return self.inner.read_blocks(blocks, numbers, keep_and_use, counters)
+        return [use(n, self.memory.mapped[offsets[n] : offsets[n + 1]]) for n in numbers]

@@ -11,7 +11,7 @@ from shardkit.errors import ShardkitError, StorageError
 from shardkit.format.index import BlockEntry
 from shardkit.format.manifest import ShardEntry
 from shardkit.progress import Progress
-from shardkit.shards.shard import Shard
+from shardkit.shards.reader import ShardReader
 from shardkit.storage.retry import GaveUpError
 from shardkit.storage.store import Store
 from shardkit.transfer.findings import Finding
@@ -70,7 +70,7 @@ class Inspector:
         if findings and findings[0].kind == "missing":
             return [self._on_every_sample(findings[0], listed)]
         try:
-            shard = Shard.open(self.fetcher.store, entry)
+            shard = ShardReader.open(self.fetcher.store, entry)
         except StorageError:
             raise
         except ShardkitError as error:
@@ -94,14 +94,14 @@ class Inspector:
         if self.quick or findings or listed.copy is None:
             return []
         try:
-            shard = Shard.open(listed.copy, listed.entry)
+            shard = ShardReader.open(listed.copy, listed.entry)
         except ShardkitError:
             return []
         readback = Readback(self.fetcher, listed.entry.name, listed.entry.bytes)
         return self._in_blocks(_scan(readback.chunks(), shard.blocks)[1], shard, listed)
 
     def _in_blocks(
-        self, numbers: Sequence[int], shard: Shard, listed: ListedShard
+        self, numbers: Sequence[int], shard: ShardReader, listed: ListedShard
     ) -> list[Finding]:
         keys = self._keys(listed) if numbers else []
         findings = []
@@ -119,7 +119,7 @@ class Inspector:
     def _keys(self, listed: ListedShard) -> list[str]:
         for store in filter(None, (listed.copy, self.fetcher.store)):
             with suppress(ShardkitError):
-                return Shard.open(store, listed.entry).keys()
+                return ShardReader.open(store, listed.entry).keys()
         return []
 
 
@@ -141,7 +141,7 @@ def _scan(chunks: Iterable[memoryview], blocks: Sequence[BlockEntry]) -> tuple[s
     return whole.hexdigest(), [*damaged, *range(number, len(blocks))]
 
 
-def _check_sections(shard: Shard) -> list[Finding]:
+def _check_sections(shard: ShardReader) -> list[Finding]:
     findings = []
     for read in (shard.keys, shard.tags, shard.file_names, shard.schema):
         try:

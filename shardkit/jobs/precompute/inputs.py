@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from shardkit.dataset.gather import Gatherer
+from shardkit.dataset.fetching import Gatherer
 from shardkit.dataset.view import Positions, View
 from shardkit.jobs.precompute.recipe import Input
 from shardkit.shards.catalog import Catalog
@@ -25,7 +25,7 @@ def parts(view: View, positions: Positions) -> Iterator[Positions]:
     """
     shards, keys, start, size = view.shards, set[str](), 0, 0.0
     for number, piece in _by_shard(shards, positions):
-        entry, every_key = shards.manifest.shards[number], shards.shard(number).keys()
+        entry, every_key = shards.manifest.shards[number], shards.open(number).keys()
         own = {every_key[at] for at in (positions[piece] - shards.starts[number]).tolist()}
         if size >= _PART_BYTES or len(keys) >= _PART_SAMPLES or not keys.isdisjoint(own):
             yield positions[start : piece.start]
@@ -40,7 +40,7 @@ def read_inputs(shards: Catalog, positions: Positions) -> Generator[Input, None,
     with shards.pool() as pool, ThreadPool(1) as ahead:
         gather = Gatherer(shards, pool, Counters()).gather
         for number, piece in _by_shard(shards, positions):
-            tags = shards.shard(number).tags() if shards.manifest.tags else {}
+            tags = shards.open(number).tags() if shards.manifest.tags else {}
             inside = iter((positions[piece] - shards.starts[number]).tolist())
             for window in map_ahead(ahead, gather, _windows(shards, number, positions[piece]), 1):
                 parcel = window.whole()
@@ -58,7 +58,7 @@ def _by_shard(shards: Catalog, positions: Positions) -> Iterator[tuple[int, slic
 
 
 def _windows(shards: Catalog, number: int, positions: Positions) -> list[Positions]:
-    blocks = shards.shard(number).blocks
+    blocks = shards.open(number).blocks
     firsts = np.flatnonzero(np.diff(np.cumsum(blocks.raw_bytes) // _WINDOW_BYTES)) + 1
     cuts = positions.searchsorted(shards.starts[number] + blocks.starts[firsts])
     return [window for window in np.split(positions, cuts) if len(window)]

@@ -15,7 +15,7 @@ from shardkit.jobs.profile.figures import Stage
 from shardkit.reading import collate
 from shardkit.shards.catalog import Catalog
 from shardkit.shards.counters import Counters
-from shardkit.shards.shard import Shard
+from shardkit.shards.reader import ShardReader
 from shardkit.shuffling import permutation
 
 _SHARDS, _FETCHED_BLOCKS, _PARSED_BLOCKS = 8, 32, 6
@@ -23,7 +23,7 @@ _MOST_REPEATS, _STAGE_SECONDS = 9, 0.5
 
 
 class _Block(NamedTuple):
-    shard: Shard
+    shard: ShardReader
     number: int
 
     @property
@@ -37,7 +37,7 @@ def time_stages(
     """Return the seconds that a batch takes in each stage."""
     blocks = _some_blocks(shards)
     a_sample, columns = _time_reading(shards, blocks[:_PARSED_BLOCKS])
-    if shards.store.remote and shards.source is None:
+    if shards.store.remote and not shards.wrappers:
         a_sample["fetch"] = _time_link(shards, blocks)
     seconds = {stage: each * batch_size for stage, each in a_sample.items()}
     columns = [column[np.arange(batch_size) % len(column)] for column in columns]
@@ -54,7 +54,7 @@ def time_stages(
 def _some_blocks(shards: Catalog) -> list[_Block]:
     numbers = permutation(len(shards.manifest.shards), "profile")[:_SHARDS].tolist()
     with shards.pool() as pool:
-        opened = list(pool.map(shards.shard, numbers))
+        opened = list(pool.map(shards.open, numbers))
     blocks = [_Block(shard, number) for shard in opened for number in range(len(shard.blocks))]
     return [blocks[at] for at in permutation(len(blocks), "profile")[:_FETCHED_BLOCKS].tolist()]
 
@@ -68,10 +68,10 @@ def _time_reading(shards: Catalog, blocks: Sequence[_Block]) -> tuple[dict[Stage
                 return [column.copy() for column in shards.layout.decode(raw, block.samples)]
 
         numbers = range(block.number, block.number + 1)
-        return shards.read_blocks(block.shard, numbers, parse, counters)[0]
+        return block.shard.read_blocks(numbers, parse, counters)[0]
 
     # A cache is timed as later epochs will find it. Otherwise, only the buffers are warmed.
-    for block in blocks if shards.source else blocks[:1]:
+    for block in blocks if shards.wrappers else blocks[:1]:
         read(block, Counters())
     all_counters = [Counters() for _ in blocks]
     parts = list(map(read, blocks, all_counters))

@@ -17,15 +17,17 @@ from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 FILE_NAME = re.compile(r"[0-9a-f]{16}\.blocks")
 
 _OFFSET = struct.Struct("<q")
+# Versions that number the entries differently must not share a file.
+_LAYOUT_VERSION = 1
 
 
 def file_name(footer_checksum: str) -> str:
     """Name a shard by its content. Hashed again, so that no manifest can choose the path."""
-    return f"{xxh3_64_hexdigest(footer_checksum.encode(errors='replace'))}.blocks"
+    return f"{xxh3_64_hexdigest(footer_checksum.encode(), seed=_LAYOUT_VERSION)}.blocks"
 
 
 @dataclass(frozen=True, slots=True)
-class ShardFile:
+class CacheFile:
     path: Path
     entries: int
 

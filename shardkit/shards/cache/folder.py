@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from xxhash import xxh3_64_intdigest
 
 from shardkit.errors import warn
-from shardkit.shards.cache.files import FILE_NAME, ShardFile, write_entry
+from shardkit.shards.cache.files import FILE_NAME, CacheFile, write_entry
 from shardkit.shards.cache.locks import LockFile, lock_file
 from shardkit.units import GB, KiB
 
@@ -71,7 +71,7 @@ class CacheFolder:
                 _book(ledger, self._make_room(0, self._disk()))
 
     @contextmanager
-    def claim(self, file: ShardFile, entries: Iterable[int]) -> Iterator[None]:
+    def claim(self, file: CacheFile, entries: Iterable[int]) -> Iterator[None]:
         """Wait until nobody else is fetching these entries, which must be in ascending order."""
         with ExitStack() as stack:
             # Waiting is of no use if the other will not be able to keep what it fetched.
@@ -82,7 +82,7 @@ class CacheFolder:
                         stack.enter_context(locks.hold(number, _FETCH_WAIT_SECONDS))
             yield
 
-    def keep(self, file: ShardFile, entry: int, data: memoryview) -> None:
+    def keep(self, file: CacheFile, entry: int, data: memoryview) -> None:
         if time.monotonic() < self._resting_until:
             return
         with self._excused(), ExitStack() as stack:

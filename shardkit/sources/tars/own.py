@@ -11,7 +11,7 @@ from shardkit.format.footer import FOOTER_BYTES, decode_footer, footer_offset
 from shardkit.format.manifest import SAMPLES_LAYOUT, Manifest, ShardEntry
 from shardkit.format.samples import Record, decode_samples
 from shardkit.shards.manifest import find_manifest
-from shardkit.shards.shard import Shard
+from shardkit.shards.reader import ShardReader
 from shardkit.sources.inputs import InputFile, first_few, warn_of_left_out
 from shardkit.sources.protocols import About, Log, Request
 from shardkit.storage.opening import open_store
@@ -40,14 +40,14 @@ def describe(files: Sequence[InputFile], request: Request) -> tuple[list[Part], 
     return parts, _about(manifests, request.base)
 
 
-def own_shard(part: Part) -> Shard | None:
+def own_shard(part: Part) -> ShardReader | None:
     store, name = part.file.store, part.file.name
     if part.entry:
-        return Shard.open(store, replace(part.entry, name=name))
-    return Shard.open_alone(store, name) if _has_footer(part) else None
+        return ShardReader.open(store, replace(part.entry, name=name))
+    return ShardReader.open_alone(store, name) if _has_footer(part) else None
 
 
-def own_records(shard: Shard, part: Part, log: Log) -> Iterator[Record]:
+def own_records(shard: ShardReader, part: Part, log: Log) -> Iterator[Record]:
     if shard.schema().get("layout", SAMPLES_LAYOUT) != SAMPLES_LAYOUT:
         raise InputError(
             f"{part.file.url} holds blocks of a table's rows, not samples. Pack the table again."

@@ -17,7 +17,7 @@ from shardkit.errors import CorruptDataError, StorageError
 from shardkit.format.layout import Columns
 from shardkit.shards.catalog import Catalog
 from shardkit.shards.counters import Counters
-from shardkit.shards.shard import Shard
+from shardkit.shards.reader import ShardReader
 from shardkit.units import MiB
 
 Handler = Callable[[Exception], bool]
@@ -100,7 +100,7 @@ class _Picks(NamedTuple):
 class _Request(NamedTuple):
     """Neighbouring blocks of a shard, by number."""
 
-    shard: Shard
+    shard: ShardReader
     blocks: dict[int, _Picks]
     first_slot: int
 
@@ -128,7 +128,7 @@ class Gatherer:
                 present[picks.slots] = True
 
             numbers = range(min(wanted), max(wanted) + 1)
-            return self.shards.read_blocks(shard, numbers, scatter, self.counters)
+            return shard.read_blocks(numbers, scatter, self.counters)
 
         requests = sorted(self._requests(positions), key=attrgetter("first_slot"))
         fetches = [_Fetch(each.first_slot, self.pool.submit(fetch, each)) for each in requests]
@@ -139,8 +139,8 @@ class Gatherer:
         slots = np.argsort(positions)
         ordered = positions[slots]
         by_shard = list(_parts(ordered, self.shards.starts))
-        opening = [self.pool.submit(self.shards.shard, number) for number, _ in by_shard]
-        wanted: list[tuple[Shard, dict[int, _Picks]]] = []
+        opening = [self.pool.submit(self.shards.open, number) for number, _ in by_shard]
+        wanted: list[tuple[ShardReader, dict[int, _Picks]]] = []
         for (number, part), opened in zip(by_shard, opening, strict=True):
             with _excusing(self.handler):
                 shard = opened.result()
@@ -183,7 +183,9 @@ def _parts(ordered: Positions, starts: Positions) -> Iterator[tuple[int, slice]]
         yield number, slice(cuts[number], cuts[number + 1])
 
 
-def _neighbours(shard: Shard, picks: dict[int, _Picks], most: int) -> Iterator[dict[int, _Picks]]:
+def _neighbours(
+    shard: ShardReader, picks: dict[int, _Picks], most: int
+) -> Iterator[dict[int, _Picks]]:
     run: dict[int, _Picks] = {}
     first = 0
     for previous, block in pairwise([-1, *picks]):

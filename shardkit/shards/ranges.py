@@ -1,0 +1,107 @@
+"""Checked byte ranges of one shard, from its store. The cache and preloading wrap these."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, TypeVar
+
+from xxhash import xxh3_64_intdigest
+
+from shardkit.errors import CorruptDataError, InputError
+from shardkit.format import frames
+from shardkit.format.index import BlockTable
+from shardkit.format.span import Span
+from shardkit.memory import ThreadBuffer
+from shardkit.shards.counters import Counters
+from shardkit.storage.store import MissingObjectError, Store
+
+Value = TypeVar("Value")
+BlockUser = Callable[[int, memoryview], Value]
+"""Takes a block's number and its tar. The memory is used again, so it must not keep that."""
+
+# A link can flip a bit too, so remote bytes count as damaged only when they stay wrong.
+_REMOTE_READS = 3
+_stored_buffer, _raw_buffer = ThreadBuffer(), ThreadBuffer()
+
+
+class IndexPart(NamedTuple):
+    number: int
+    """0 for the footer with the block table, and from 1 for the sections in the footer's order."""
+    span: Span
+    description: str = "the index"
+
+
+class Ranges(Protocol):
+    def read_index(self, part: IndexPart, decode: Callable[[memoryview], Value]) -> Value:
+        """Return `decode(bytes)`. It checks them, and raises CorruptDataError for wrong ones."""
+
+    def read_blocks(
+        self, blocks: BlockTable, numbers: range, use: BlockUser[Value], counters: Counters
+    ) -> Sequence[Value]:
+        """Return `use(number, tar)` for neighbouring blocks, each checked first."""
+
+
+@dataclass(frozen=True, slots=True)
+class StoredRanges:
+    store: Store
+    name: str
+
+    def read_index(self, part: IndexPart, decode: Callable[[memoryview], Value]) -> Value:
+        return self._fetch(part.description, part.span, decode, Counters())
+
+    def read_blocks(
+        self, blocks: BlockTable, numbers: range, use: BlockUser[Value], counters: Counters
+    ) -> Sequence[Value]:
+        entries = {number: blocks[number] for number in numbers}
+        start, end = entries[numbers[0]].stored.offset, entries[numbers[-1]].stored.end
+        what = f"block {numbers[0]}" if len(numbers) == 1 else f"blocks {numbers[0]}-{numbers[-1]}"
+
+        def decode(data: memoryview) -> list[Value]:
+            results = []
+            for number, entry in entries.items():
+                with counters.timing("decompress_seconds"):
+                    stored = data[entry.stored.offset - start : entry.stored.end - start]
+                    raw = checked(stored, entry.checksum)
+                    if blocks.compressed:
+                        raw = _raw_buffer.get(entry.raw_bytes)
+                        frames.decompress_into(stored, raw)
+                results.append(use(number, raw))
+            return results
+
+        return self._fetch(what, Span(start, end - start), decode, counters)
+
+    def _fetch(
+        self, what: str, span: Span, decode: Callable[[memoryview], Value], counters: Counters
+    ) -> Value:
+        """Return `decode(bytes)`, and put the shard's name on whatever is wrong with them."""
+        buffer = _stored_buffer.get(span.size)
+        for attempt in range(_REMOTE_READS if self.store.remote else 1):
+            if attempt:
+                counters.add("retries")
+            try:
+                with counters.timing("fetch_seconds"):
+                    size = self.store.read_into(self.name, span.offset, buffer)
+                counters.add("fetched_bytes", size)
+                if size < span.size:
+                    raise CorruptDataError(
+                        f"the file is cut short, and ends before byte {span.end:,}"
+                    )
+                return decode(buffer)
+            except MissingObjectError:
+                raise damage(self.store, self.name, "the shard is missing") from None
+            except CorruptDataError as error:
+                problem = str(error)
+            except InputError as error:
+                raise InputError(f"{self.name}: {error}") from None
+        raise damage(self.store, self.name, f"{what} cannot be read: {problem}")
+
+
+def checked(data: memoryview, checksum: int) -> memoryview:
+    if xxh3_64_intdigest(data) != checksum:
+        raise CorruptDataError("it fails its checksum")
+    return data
+
+
+def damage(store: Store, name: str, problem: str) -> CorruptDataError:
+    return CorruptDataError(
+        f"{name}: {problem}. Run `shardkit verify {store.url}` to see what else is damaged."
+    )
