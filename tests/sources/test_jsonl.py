@@ -12,7 +12,7 @@ import shardkit
 from shardkit import InputError
 from shardkit.errors import ShardkitWarning, UsageError
 from shardkit.sources.jsonl.lines import split_lines
-from shardkit.sources.jsonl.multiline import spread_values
+from shardkit.sources.jsonl.multiline import multiline_values
 from tests.support.packing import by_key, keys, strict_warnings, write_files
 
 pytestmark = strict_warnings
@@ -27,6 +27,13 @@ DATA = TEXT.encode()
 ARRAY = "[\n  " + ",\n  ".join(LINES) + "\n]\n"
 zstd = zstandard.compress
 
+
+def long_window(data):
+    parameters = zstandard.ZstdCompressionParameters(window_log=31)
+    stream = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
+    return stream.compress(data) + stream.flush()
+
+
 SAVED = {
     "clean": DATA,
     "no last line end": DATA[:-1],
@@ -38,6 +45,7 @@ SAVED = {
     "two gzip members": gzip.compress(DATA[:50]) + gzip.compress(DATA[50:]),
     "two zstd frames": zstd(DATA[:50]) + zstd(DATA[50:]),
     "a skippable frame": b"\x50\x2a\x4d\x18\2\0\0\0.." + zstd(DATA),
+    "the longest zstd window": long_window(DATA),
     "array": ARRAY.encode(),
     "array on one line": f"[{','.join(LINES)}]".encode(),
     "array as gzip of UTF-16": gzip.compress(ARRAY.encode("utf-16")),
@@ -200,7 +208,7 @@ VALUES = st.recursive(
 @given(st.lists(VALUES, max_size=5), st.integers(1, 30), st.booleans())
 def test_an_array_reads_the_same_wherever_chunks_end(values, size, escaped):
     data = json.dumps(values, ensure_ascii=escaped, indent=size % 2 or None).encode()
-    found = list(spread_values(pieces(data, size), in_array=True))
+    found = list(multiline_values(pieces(data, size), in_array=True))
     assert [json.loads(text) for _, text, _ in found] == values
 
 

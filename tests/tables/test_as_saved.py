@@ -105,6 +105,20 @@ def test_another_encoding_must_be_named(tables, encoding, word):
     assert tables.columns(data, encoding=encoding)["a"] == [word]
 
 
+def test_a_column_that_repeats_two_chinese_words_is_found(tables):
+    assert tables.columns(("a,n\n" + "男,1\n女,2\n" * 500).encode("gbk"))["a"] == ["男", "女"] * 500
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_with_no_mark_may_start_in_chinese(tables, encoding):
+    assert tables.columns("姓名,n\nAnn,1\nBob,2\n".encode(encoding))["姓名"] == ["Ann", "Bob"]
+
+
+def test_a_byte_that_the_named_encoding_lacks_makes_a_bad_row(tables):
+    data = b"a,n\nx,1\ny\x81,2\n"
+    assert "line 3 is not Windows-1252 in column 1" in tables.refusal(data, encoding="cp1252")
+
+
 def test_an_encoding_that_shows_only_late_is_found(tables):
     dataset = tables.pack(("a,n\n" + f"{'x' * 999},1\n" * 5000 + "café,2\n").encode("cp1252"))
     assert (len(dataset), dataset[-1]["a"]) == (5001, "café")

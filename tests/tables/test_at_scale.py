@@ -7,7 +7,7 @@ import shardkit
 from shardkit.packing.pack import run_pack
 from shardkit.progress import Progress
 from shardkit.sources.options import PackOptions
-from shardkit.sources.table.rows import SIZE, Rows, blocks
+from shardkit.sources.table.shuffle_rows import SIZE, RowArrays, blocks
 from shardkit.units import KiB, MiB
 from tests.support.packing import by_key
 
@@ -39,7 +39,7 @@ def test_tables_can_lie_in_a_bucket(tables, bucket):
 @pytest.mark.parametrize("seed", [None, "0"])
 def test_rows_beyond_the_buffer_leave_once_each_in_full_blocks(seed):
     numbers = np.arange(20_000).reshape(100, -1)
-    pieces = (Rows({"n": each, SIZE: np.full(len(each), 32 * KiB)}) for each in numbers)
+    pieces = (RowArrays({"n": each, SIZE: np.full(len(each), 32 * KiB)}) for each in numbers)
     found = [rows.arrays["n"] for rows in blocks(pieces, MiB, seed)]
     assert {len(each) for each in found} == {32}
     order = np.concatenate(found).tolist()

@@ -5,17 +5,17 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from shardkit.errors import InputError, UsageError, warn
+from shardkit.errors import InputError, warn
 from shardkit.format.samples import Record
 from shardkit.sources.compressed import with_compressed
 from shardkit.sources.inputs import InputFile, Inputs, is_paperwork
-from shardkit.sources.jsonl.fields import FIELD, Fields
-from shardkit.sources.jsonl.parts import Layout, Part, holds_records, is_one_object, parts_of
-from shardkit.sources.jsonl.text import check_encoding
-from shardkit.sources.jsonl.values import Problem
+from shardkit.sources.jsonl.fields import FIELD, RecordFields
+from shardkit.sources.jsonl.parsing import BadRecord
+from shardkit.sources.jsonl.parts import JsonLayout, JsonPart, first_records, parts_of
 from shardkit.sources.options import PackOptions
 from shardkit.sources.protocols import About, Log, OrderedSource, Request
 from shardkit.sources.stems import distinct_stems
+from shardkit.sources.text import check_encoding
 
 _LINES_SUFFIXES = with_compressed(".jsonl", ".ndjson", ".jsonlines", ".ldjson", ".jl")
 _SUFFIXES = _LINES_SUFFIXES + with_compressed(".json")
@@ -32,7 +32,7 @@ def recognise(inputs: Inputs, options: PackOptions) -> str | None:
     if len(inputs) == 1 or options.key_field or options.tag_field:
         return "the files are JSON"
     check_encoding(options.encoding)
-    if all(holds_records(file, options.encoding) for file in files):
+    if all(first_records(file, options.encoding)[1] == [dict, dict] for file in files):
         return "each file holds a list of JSON records"
     return None
 
@@ -46,14 +46,14 @@ def open_source(request: Request) -> "JsonRecords":
     key_field = options.key_field or (old.get("key_field") if old.get("kind") == "jsonl" else None)
     stems = distinct_stems((file.name for file in files), _SUFFIXES, taken)
     stamp = b"".join(file.stamp() for file in files)
-    parts: list[Part] = []
+    parts: list[JsonPart] = []
     for found in request.map(partial(_survey, options), zip(files, stems, strict=True)):
         if isinstance(found, str):
             request.log.bad(found)
         else:
             parts += found
     _check(parts)
-    source = JsonRecords(parts, stamp, Fields(key_field, options.tag_field))
+    source = JsonRecords(parts, stamp, RecordFields(key_field, options.tag_field))
     source.about = About(metadata={"files": [*taken, *stems], "key_field": key_field})
     return source
 
@@ -71,48 +71,47 @@ def _select(inputs: Inputs, encoding: str | None) -> list[InputFile]:
     if len(inputs) == 1:
         return list(inputs)
     if inputs.folders and any(map(_is_lines, inputs)):
-        return inputs.select(
-            lambda file: _is_lines(file) or (_is_json(file) and not is_one_object(file, encoding)),
-            "file of JSON records",
-        )
+        return inputs.select(partial(_holds_records, encoding), "file of JSON records")
     if inputs.folders and any(map(_is_json, inputs)):
         return inputs.select(_is_json, "JSON file")
     return inputs.select(lambda file: _is_json(file) or not is_paperwork(file.name), "JSON file")
 
 
-def _check(parts: Sequence[Part]) -> None:
+def _holds_records(encoding: str | None, file: InputFile) -> bool:
+    return _is_lines(file) or (_is_json(file) and first_records(file, encoding) != (False, [dict]))
+
+
+def _check(parts: Sequence[JsonPart]) -> None:
     if len(parts) == 1 and parts[0].size < 1024 and not any(parts[0].values(Log(False))):
         raise InputError(f"{parts[0].file.url} holds no record, so there is nothing to pack.")
     layouts = {part.layout: part.file for part in parts if _is_lines(part.file)}
-    if Layout.LINES in layouts and Layout.ARRAY in layouts:
+    if JsonLayout.LINES in layouts and JsonLayout.ARRAY in layouts:
         warn(
-            f"{layouts[Layout.ARRAY].url} holds one array, so each of its items is a sample, "
+            f"{layouts[JsonLayout.ARRAY].url} holds one array, so each of its items is a sample, "
             "while other files give a sample for each line."
         )
 
 
-def _survey(options: PackOptions, named: tuple[InputFile, str]) -> list[Part] | str:
+def _survey(options: PackOptions, named: tuple[InputFile, str]) -> list[JsonPart] | str:
     try:
         return parts_of(*named, options)
-    except UsageError:
-        raise
     except InputError as error:
         return str(error)
 
 
-class JsonRecords(OrderedSource[Part]):
-    def __init__(self, parts: Sequence[Part], stamp: bytes, fields: Fields) -> None:
+class JsonRecords(OrderedSource[JsonPart]):
+    def __init__(self, parts: Sequence[JsonPart], stamp: bytes, fields: RecordFields) -> None:
         self.parts, self.stamp, self._fields = parts, stamp, fields
 
-    def size(self, part: Part) -> int:
+    def size(self, part: JsonPart) -> int:
         return part.size
 
-    def records(self, part: Part, log: Log) -> Iterator[Record]:
+    def records(self, part: JsonPart, log: Log) -> Iterator[Record]:
         fields, prefix = self._fields, part.stem + "/"
         plain = not (fields.key or fields.tags)
         number, value = -1, None
         for number, (line, data, value) in enumerate(part.values(log), part.first_record):
-            if type(value) is Problem:
+            if type(value) is BadRecord:
                 log.bad(value.at(part.file.url, line))
             elif plain:
                 yield Record(f"{prefix}{number}", {FIELD: data})
@@ -123,7 +122,7 @@ class JsonRecords(OrderedSource[Part]):
                     log.bad(f"{part.file.url}, line {line}: {error}")
                 else:
                     yield record
-        if number < 0 and part.is_whole:
+        if number < 0 and part.offset is None:
             log.warn(f"{part.file.url} holds no record.")
         elif number == 0 and (name := _wrapped_list(value)):
             log.warn(

@@ -13,7 +13,7 @@ FIELD = "json"
 
 
 @dataclass(frozen=True, slots=True)
-class Fields:
+class RecordFields:
     key: str | None
     tags: tuple[str, ...]
 

@@ -5,36 +5,24 @@ import io
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from shardkit.sources.jsonl.values import (
-    MAX_RECORD_BYTES,
-    NOT_DECODED,
-    SCAN_ERRORS,
-    TOO_DEEP,
-    TOO_LONG,
-    Found,
-    Problem,
-    explain,
-    is_too_deep,
-    may_be_too_deep,
-    scan,
-    unexpected,
-)
+from shardkit.sources.jsonl import parsing
+from shardkit.sources.jsonl.parsing import MAX_RECORD_BYTES, BadRecord, ParsedRecord, scan
 
 
-def line_values(chunks: Iterable[bytes], first_line: int) -> Iterator[Found]:
+def line_values(chunks: Iterable[bytes], first_line: int) -> Iterator[ParsedRecord]:
     number = first_line - 1
     for lines in split_lines(chunks):
         if lines is None:
             number += 1
-            yield number, b"", TOO_LONG
+            yield number, b"", parsing.TOO_LONG
             continue
         for line in lines:
             number += 1
             try:
                 text = line.decode()
                 value, end = scan(text, 0)
-                is_clean = end == len(text) and not may_be_too_deep(line)
-            except SCAN_ERRORS:
+                is_clean = end == len(text) and not parsing.may_be_too_deep(line)
+            except parsing.SCAN_ERRORS:
                 is_clean = False
             if is_clean:
                 yield number, line, value
@@ -48,20 +36,20 @@ def trimmed(line: bytes) -> bytes:
 
 
 def parse_line(line: bytes) -> Any:
-    """Return the line's value, or a `Problem`."""
+    """Return the line's value, or a `BadRecord`."""
     try:
         text = line.decode("utf-8-sig").rstrip(" \t")
     except UnicodeDecodeError as error:
-        return Problem(NOT_DECODED, len(error.object[: error.start].decode()) + 1)
+        return BadRecord(parsing.NOT_DECODED, len(error.object[: error.start].decode()) + 1)
     start = len(text) - len(text.lstrip(" \t"))
     try:
         value, end = scan(text, start)
-    except SCAN_ERRORS as error:
-        reason, position = explain(error, text, start)
-        return Problem(reason, position + 1)
+    except parsing.SCAN_ERRORS as error:
+        reason, position = parsing.explain(error, text, start)
+        return BadRecord(reason, position + 1)
     if end < len(text):
-        return Problem(unexpected("the end of the line", text, end), end + 1)
-    return TOO_DEEP if may_be_too_deep(line) and is_too_deep(value) else value
+        return BadRecord(parsing.unexpected("the end of the line", text, end), end + 1)
+    return parsing.TOO_DEEP if parsing.is_too_deep(line, value) else value
 
 
 def lines_of(data: bytes) -> list[bytes]:

@@ -1,47 +1,35 @@
-"""Records that keep to no lines: the items of an array, or indented values one after another."""
+"""Records that may span lines: the items of an array, or indented values one after another."""
 
 import codecs
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from shardkit.sources.jsonl.values import (
-    MAX_RECORD_BYTES,
-    NOT_DECODED,
-    SCAN_ERRORS,
-    TOO_DEEP,
-    TOO_LONG,
-    Found,
-    Problem,
-    explain,
-    is_too_deep,
-    may_be_too_deep,
-    scan,
-    unexpected,
-)
+from shardkit.sources.jsonl import parsing
+from shardkit.sources.jsonl.parsing import MAX_RECORD_BYTES, BadRecord, ParsedRecord, scan
 
 _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 # A token that the end of the buffer cuts, such as `-Infinity`, fails at most this far from it.
 _LONGEST_TOKEN = 16
 
 
-class _Lost(Exception):
-    """There is no telling where the next record starts. Its arguments are a reason and a place."""
+class _Unrecoverable(Exception):
+    """The next record's start cannot be found. The arguments are a reason and a position."""
 
 
-def spread_values(chunks: Iterable[bytes], in_array: bool) -> Iterator[Found]:
-    cursor = _Cursor(chunks)
+def multiline_values(chunks: Iterable[bytes], in_array: bool) -> Iterator[ParsedRecord]:
+    cursor = _TextCursor(chunks)
     try:
         while cursor.peek():
             if in_array:
                 yield from _items(cursor)
             else:
                 yield cursor.value()
-    except _Lost as lost:
-        yield cursor.problem(f"{lost.args[0]}, and nothing after it can be read", lost.args[1])
+    except _Unrecoverable as error:
+        yield cursor.problem(f"{error.args[0]}, and nothing after it can be read", error.args[1])
 
 
-def _items(cursor: "_Cursor") -> Iterator[Found]:
+def _items(cursor: "_TextCursor") -> Iterator[ParsedRecord]:
     cursor.take("[", "the end of the file")
     if cursor.peek() == "]":
         cursor.take("]", "']'")
@@ -52,7 +40,7 @@ def _items(cursor: "_Cursor") -> Iterator[Found]:
             return
 
 
-class _Cursor:
+class _TextCursor:
     """A place in a text of which only the next record or chunk is held."""
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
@@ -75,39 +63,39 @@ class _Cursor:
     def take(self, allowed: str, expected: str) -> str:
         found = self.peek()
         if not found or found not in allowed:
-            raise _Lost(unexpected(expected, self._text, self._at), self._at)
+            raise _Unrecoverable(parsing.unexpected(expected, self._text, self._at), self._at)
         self._at += 1
         return found
 
-    def value(self) -> Found:
+    def value(self) -> ParsedRecord:
         self.peek()
         value, end = self._scan()
         start, self._at = self._at, end
         try:
             data = self._text[start:end].encode()
         except UnicodeEncodeError as error:
-            return self.problem(NOT_DECODED, start + error.start)
+            return self.problem(parsing.NOT_DECODED, start + error.start)
         if len(data) > MAX_RECORD_BYTES:
-            return self.problem(TOO_LONG.reason, start)
-        if may_be_too_deep(data) and is_too_deep(value):
-            return self.problem(TOO_DEEP.reason, start)
+            return self.problem(parsing.TOO_LONG.reason, start)
+        if parsing.is_too_deep(data, value):
+            return self.problem(parsing.TOO_DEEP.reason, start)
         self._count_to(start)
         return self._line, data, value
 
-    def problem(self, reason: str, position: int) -> Found:
+    def problem(self, reason: str, position: int) -> ParsedRecord:
         self._count_to(position)
-        return self._line, b"", Problem(reason, self._column)
+        return self._line, b"", BadRecord(reason, self._column)
 
     def _scan(self) -> tuple[Any, int]:
         while True:
             sure = len(self._text) - _LONGEST_TOKEN
             try:
                 value, end = scan(self._text, self._at)
-            except SCAN_ERRORS as error:
-                reason, position = explain(error, self._text, self._at)
+            except parsing.SCAN_ERRORS as error:
+                reason, position = parsing.explain(error, self._text, self._at)
                 may_be_cut = position > sure or reason.endswith("unterminated string")
                 if not (may_be_cut and self._read_more()):
-                    raise _Lost(reason, position) from None
+                    raise _Unrecoverable(reason, position) from None
             else:
                 if end <= sure or not self._read_more():
                     return value, end
@@ -116,7 +104,7 @@ class _Cursor:
         """Double what lies ahead, so that a long record is scanned only a few times."""
         ahead = len(self._text) - self._at
         if ahead > MAX_RECORD_BYTES + _LONGEST_TOKEN:
-            raise _Lost(TOO_LONG.reason, self._at)
+            raise _Unrecoverable(parsing.TOO_LONG.reason, self._at)
         more, wanted = [], min(ahead, MAX_RECORD_BYTES - ahead)
         for text in self._texts:
             more.append(text)

@@ -6,12 +6,12 @@ from dataclasses import replace
 from shardkit.errors import InputError
 from shardkit.format.samples import Record
 from shardkit.sources.protocols import About, Log, OrderedSource, Request
-from shardkit.sources.raster.about import manifest_entry, summary
-from shardkit.sources.raster.choosing import recognise
 from shardkit.sources.raster.grid import Grid
-from shardkit.sources.raster.opening import open_scenes
+from shardkit.sources.raster.manifest_entry import manifest_entry, summary
+from shardkit.sources.raster.open_scenes import open_scenes
 from shardkit.sources.raster.patches import patches, whole_scene
 from shardkit.sources.raster.regions import Region, regions_of
+from shardkit.sources.raster.scene_files import recognise
 
 __all__ = ["open_source", "recognise"]
 

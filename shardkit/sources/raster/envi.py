@@ -90,7 +90,7 @@ def _usual_header(data: InputFile) -> InputFile | None:
 
 
 def describe_envi(data: InputFile, header_file: InputFile, log: Log) -> Raster:
-    header = _Header(header_file)
+    header = _EnviHeader(header_file)
     shape = Shape(*(header.integer(name, least=1) for name in ("lines", "samples", "bands")))
     dtype = np.dtype(header.choice("data type", _TYPES))
     if dtype.itemsize > 1 and "byte order" not in header.entries:
@@ -109,7 +109,7 @@ def describe_envi(data: InputFile, header_file: InputFile, log: Log) -> Raster:
     return raw_raster(data, layout, _metadata(header))
 
 
-def _metadata(header: "_Header") -> dict[str, Any]:
+def _metadata(header: "_EnviHeader") -> dict[str, Any]:
     metadata: dict[str, Any] = {ours: header.numbers(name) for name, ours in _NUMBER_LISTS.items()}
     metadata |= {ours: (header.numbers(name) or [None])[0] for name, ours in _NUMBERS.items()}
     metadata["wavelength_units"] = header.entries.get("wavelength units")
@@ -123,7 +123,7 @@ def _metadata(header: "_Header") -> dict[str, Any]:
     return metadata
 
 
-class _Header:
+class _EnviHeader:
     def __init__(self, file: InputFile) -> None:
         self.file = file
         with file.open() as stream:

@@ -9,10 +9,10 @@ from shardkit.errors import InputError
 from shardkit.sources.inputs import InputFile, Inputs
 from shardkit.sources.protocols import Log
 from shardkit.sources.raster import envi
-from shardkit.sources.raster.arrays import Wanted
 from shardkit.sources.raster.gdal import describe_image
 from shardkit.sources.raster.hdf5 import describe_hdf5
 from shardkit.sources.raster.matlab import describe_matlab
+from shardkit.sources.raster.named_arrays import ArrayOptions
 from shardkit.sources.raster.netcdf3 import describe_netcdf3
 from shardkit.sources.raster.npy import describe_npy
 from shardkit.sources.raster.raster import Raster
@@ -31,7 +31,7 @@ OWN_SUFFIXES = (
     ".mat",
     ".npy",
 )
-"""Of files that say themselves what they hold."""
+"""The suffixes of formats that need no header file."""
 SUFFIXES = (*OWN_SUFFIXES, *envi.DATA_SUFFIXES, ".zarr", ".png")
 SIDE_SUFFIXES = (".aux.xml", ".ovr", ".msk", ".tfw", ".pgw", ".wld", ".prj", ".sta", ".enp")
 
@@ -65,9 +65,9 @@ def gather(inputs: Inputs) -> Iterator[tuple[InputFile, list[InputFile]]]:
         yield file, scenes
 
 
-def describe(file: InputFile, wanted: Wanted, log: Log) -> Raster:
+def describe(file: InputFile, options: ArrayOptions, log: Log) -> Raster:
     if is_zarr(file):
-        return describe_zarr(file, wanted, log)
+        return describe_zarr(file, options, log)
     if not file.name.lower().endswith(OWN_SUFFIXES) and (header := envi.header_of(file)):
         return envi.describe_envi(file, header, log)
     with file.open() as stream:
@@ -77,13 +77,13 @@ def describe(file: InputFile, wanted: Wanted, log: Log) -> Raster:
     if head.startswith(b"\x89PNG"):
         return describe_image(file, "PNG", log)
     if head.startswith(b"\x93NUMPY"):
-        return describe_npy(file, wanted)
+        return describe_npy(file, options)
     if head.startswith((b"CDF\x01", b"CDF\x02")):
-        return describe_netcdf3(file, wanted)
+        return describe_netcdf3(file, options)
     if any(head.startswith(_HDF5_MAGIC, offset) for offset in _HDF5_OFFSETS):
-        return describe_hdf5(file, wanted, from_matlab=head.startswith(b"MATLAB"))
+        return describe_hdf5(file, options, from_matlab=head.startswith(b"MATLAB"))
     if head.startswith(b"MATLAB") or file.name.lower().endswith(".mat"):
-        return describe_matlab(file, wanted)
+        return describe_matlab(file, options)
     raise InputError(f"{file.url} is {_what_else(head)}.")
 
 

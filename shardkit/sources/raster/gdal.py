@@ -1,6 +1,6 @@
-"""What is read through rasterio.
+"""TIFF, PNG and Zarr chunks, read through rasterio.
 
-Given its way, GDAL opens any format, and several formats name URLs. So it gets only local paths
+By default, GDAL opens any format, and several formats name URLs. So it gets only local paths
 and one driver, chosen by the file's content; and while it reads pixels it sees no side files,
 since a mask or an overview can be in any format.
 """

@@ -12,8 +12,8 @@ from typing import Any
 from shardkit.errors import InputError
 from shardkit.extras import require
 from shardkit.sources.inputs import InputFile
-from shardkit.sources.raster.arrays import Axes, Variable, Wanted, choose_variable, find_axes, text
-from shardkit.sources.raster.conventions import array_metadata
+from shardkit.sources.raster.cf_metadata import choose_array
+from shardkit.sources.raster.named_arrays import ArrayOptions, Axes, Variable, text
 from shardkit.sources.raster.raster import Raster, Read, is_number_type, reading
 from shardkit.sources.raster.raw import RawLayout, raw_raster
 
@@ -39,7 +39,7 @@ class Hdf5Raster(Raster):
             yield partial(self.axes.read, root[self.variable])
 
 
-def describe_hdf5(file: InputFile, wanted: Wanted, from_matlab: bool) -> Raster:
+def describe_hdf5(file: InputFile, options: ArrayOptions, from_matlab: bool) -> Raster:
     require("raster", "h5py", purpose=f"Reading {file.url}")
     import h5py
 
@@ -47,14 +47,12 @@ def describe_hdf5(file: InputFile, wanted: Wanted, from_matlab: bool) -> Raster:
         names: list[str] = []
         root.visit(names.append)
         datasets = (root[name] for name in names if not name.startswith("#"))
-        variables = [
+        arrays = [
             _variable(each, from_matlab)
             for each in datasets
             if isinstance(each, h5py.Dataset) and _is_array(each)
         ]
-        variable = choose_variable(file, variables, wanted)
-        axes = find_axes(file, variable, wanted)
-        metadata = array_metadata(variable, axes, variables, lambda each: root[each.name][()])
+        variable, axes, metadata = choose_array(file, arrays, options, lambda v: root[v.name][()])
         if from_matlab:
             axes = Axes(tuple(axes.count - 1 - place for place in axes.places), axes.count)
         return _raster(file, root[variable.name], axes, metadata)

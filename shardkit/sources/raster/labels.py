@@ -12,10 +12,10 @@ from shardkit.errors import InputError
 from shardkit.sources.finding import find_inputs
 from shardkit.sources.inputs import InputFile, first_few
 from shardkit.sources.protocols import Log, Request
-from shardkit.sources.raster.arrays import Wanted
-from shardkit.sources.raster.choosing import scene_files
 from shardkit.sources.raster.formats import SUFFIXES, describe
+from shardkit.sources.raster.named_arrays import ArrayOptions
 from shardkit.sources.raster.raster import Raster
+from shardkit.sources.raster.scene_files import scene_files
 from shardkit.sources.stems import stem_of
 from shardkit.storage.opening import open_store
 from shardkit.units import plural
@@ -77,11 +77,12 @@ def _distinguishing_words(urls: list[str]) -> list[str]:
 
 
 def describe_labels(labels: LabelFile, scene: Raster, axes: str | None, log: Log) -> Raster:
-    same_file = (scene.file.url + "/").startswith(
-        labels.file.url.rstrip("/") + "/"
-    )  # Or Zarr store.
+    # A Zarr array is a folder inside its store.
+    same_file = f"{scene.file.url}/".startswith(labels.file.url.rstrip("/") + "/")
     other_than = scene.metadata.get("variable") if same_file else None
-    raster = describe(labels.file, Wanted(labels.variable, axes, scene.shape, other_than), log)
+    raster = describe(
+        labels.file, ArrayOptions(labels.variable, axes, scene.shape, other_than), log
+    )
     if raster.shape[:2] != scene.shape[:2]:
         raise InputError(
             f"{labels.file.url} has {raster.shape.height} x {raster.shape.width} pixels, expected "

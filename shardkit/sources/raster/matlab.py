@@ -7,8 +7,8 @@ from functools import partial
 
 from shardkit.extras import require
 from shardkit.sources.inputs import InputFile
-from shardkit.sources.raster.arrays import Axes, Variable, Wanted, choose_variable, find_axes
-from shardkit.sources.raster.conventions import array_metadata
+from shardkit.sources.raster.cf_metadata import choose_array
+from shardkit.sources.raster.named_arrays import ArrayOptions, Axes, Variable
 from shardkit.sources.raster.raster import Pixels, Raster, Read, reading
 
 _NUMBER_CLASSES = ("double", "single", "logical", "int", "uint")
@@ -26,7 +26,7 @@ class MatlabRaster(Raster):
         yield partial(self.axes.read, _load(self.file, self.variable))
 
 
-def describe_matlab(file: InputFile, wanted: Wanted) -> Raster:
+def describe_matlab(file: InputFile, options: ArrayOptions) -> Raster:
     require("raster", "scipy", purpose=f"Reading {file.url}")
     from scipy.io import whosmat
 
@@ -35,15 +35,14 @@ def describe_matlab(file: InputFile, wanted: Wanted) -> Raster:
     variables = [
         Variable(name, shape) for name, shape, kind in listed if kind.startswith(_NUMBER_CLASSES)
     ]
-    variable = choose_variable(file, variables, wanted)
-    axes = find_axes(file, variable, wanted)
+    variable, axes, metadata = choose_array(file, variables, options, lambda v: _load(file, v.name))
     return MatlabRaster(
         file=file,
         shape=axes.pick(variable.shape),
         # The class does not tell: MATLAB stores whole numbers in the smallest type that fits.
         dtype=_load(file, variable.name).dtype,
         chunk=axes.pick(variable.shape),
-        metadata=array_metadata(variable, axes, variables, lambda each: _load(file, each.name)),
+        metadata=metadata,
         variable=variable.name,
         axes=axes,
     )

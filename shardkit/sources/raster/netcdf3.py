@@ -8,13 +8,13 @@ import numpy as np
 
 from shardkit.extras import require
 from shardkit.sources.inputs import InputFile
-from shardkit.sources.raster.arrays import Variable, Wanted, choose_variable, find_axes
-from shardkit.sources.raster.conventions import array_metadata
+from shardkit.sources.raster.cf_metadata import choose_array
+from shardkit.sources.raster.named_arrays import ArrayOptions, Variable
 from shardkit.sources.raster.raster import Raster, is_number_type, reading
 from shardkit.sources.raster.raw import RawLayout, raw_raster
 
 
-def describe_netcdf3(file: InputFile, wanted: Wanted) -> Raster:
+def describe_netcdf3(file: InputFile, options: ArrayOptions) -> Raster:
     require("raster", "scipy", purpose=f"Reading {file.url}")
     from scipy.io import netcdf_file
 
@@ -31,18 +31,18 @@ def describe_netcdf3(file: InputFile, wanted: Wanted) -> Raster:
             traceback.clear_frames(error.__traceback__)
             raise
         with root:
-            return _describe(file, root.variables, wanted)
+            return _describe(file, root.variables, options)
 
 
-def _describe(file: InputFile, stored: dict[str, Any], wanted: Wanted) -> Raster:
+def _describe(file: InputFile, stored: dict[str, Any], options: ArrayOptions) -> Raster:
     variables = [
         Variable(name, each.shape, each.dimensions, each._attributes)
         for name, each in stored.items()
         if is_number_type(each.data.dtype) or not each.shape
     ]
-    variable = choose_variable(file, variables, wanted)
-    axes = find_axes(file, variable, wanted)
-    metadata = array_metadata(variable, axes, variables, lambda v: np.array(stored[v.name].data))
+    variable, axes, metadata = choose_array(
+        file, variables, options, lambda each: np.array(stored[each.name].data)
+    )
     mapped = stored[variable.name].data
     layout = RawLayout(
         axes.pick(mapped.shape), mapped.dtype, _offset(mapped), axes.pick(mapped.strides)

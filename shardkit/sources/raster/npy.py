@@ -7,7 +7,7 @@ from numpy.lib import format as npy
 
 from shardkit.errors import InputError
 from shardkit.sources.inputs import InputFile
-from shardkit.sources.raster.arrays import Variable, Wanted, find_axes
+from shardkit.sources.raster.named_arrays import ArrayOptions, Variable, find_axes
 from shardkit.sources.raster.raster import Raster, is_number_type, reading
 from shardkit.sources.raster.raw import RawLayout, raw_raster
 
@@ -20,10 +20,10 @@ def read_header(file: InputFile) -> tuple[tuple[int, ...], bool, np.dtype[Any], 
         return *read(stream), stream.tell()
 
 
-def describe_npy(file: InputFile, wanted: Wanted) -> Raster:
+def describe_npy(file: InputFile, options: ArrayOptions) -> Raster:
     shape, is_fortran, dtype, offset = read_header(file)
     if not is_number_type(dtype):
         raise InputError(f"{file.url} holds values of the type {dtype}, expected numbers.")
-    axes = find_axes(file, Variable("", shape), wanted)
+    axes = find_axes(file, Variable("", shape), options)
     order = axes.order[::-1] if is_fortran else axes.order
     return raw_raster(file, RawLayout.packed(axes.pick(shape), dtype, offset, order), {})

@@ -1,4 +1,4 @@
-"""The samples of a region."""
+"""Cut a region of a scene into samples."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack

@@ -48,11 +48,10 @@ class RawLayout:
         run, starts = self._runs(window, order)
         buffer = values.reshape(-1).view(np.uint8).data
         for at, start in zip(range(0, len(buffer), run), starts, strict=True):
-            done = os.preadv(descriptor, [buffer[at : at + run]], start)
+            done = 0
             while done < run:
-                if not (
-                    more := os.preadv(descriptor, [buffer[at + done : at + run]], start + done)
-                ):
+                more = os.preadv(descriptor, [buffer[at + done : at + run]], start + done)
+                if not more:
                     raise OSError("it shrank while it was being read")
                 done += more
         return values.transpose(np.argsort(order))

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,9 @@ import numpy as np
 from shardkit.errors import InputError
 from shardkit.sources.inputs import InputFile
 from shardkit.sources.protocols import Log
-from shardkit.sources.raster.arrays import Variable, Wanted, choose_variable, find_axes
-from shardkit.sources.raster.conventions import array_metadata
+from shardkit.sources.raster.cf_metadata import choose_array
 from shardkit.sources.raster.gdal import GdalRaster, georeference, open_dataset
+from shardkit.sources.raster.named_arrays import ArrayOptions, Variable
 from shardkit.sources.raster.raster import Raster, Shape, reading
 
 _MARKERS = (".zarray", ".zgroup", "zarr.json")
@@ -26,19 +27,18 @@ def is_zarr(folder: InputFile) -> bool:
     return any(os.path.isfile(os.path.join(folder.url, name)) for name in _MARKERS)
 
 
-def describe_zarr(root: InputFile, wanted: Wanted, log: Log) -> Raster:
+def describe_zarr(root: InputFile, options: ArrayOptions, log: Log) -> Raster:
     if root.store.remote:
         raise InputError(f"{root.url} is a Zarr store; copy it to a local disk to pack it.")
     with reading(root, "Zarr"):
         documents = dict(_arrays(root.url, ""))
         variables = [_variable(name, document) for name, document in documents.items()]
-        variable = choose_variable(root, variables, wanted)
-        axes, document = find_axes(root, variable, wanted), documents[variable.name]
+        variable, axes, metadata = choose_array(root, variables, options, partial(_values, root))
+        document = documents[variable.name]
         chunks = document.get("chunks") or document["chunk_grid"]["configuration"]["chunk_shape"]
-        metadata = array_metadata(variable, axes, variables, lambda v: _values(_below(root, v)))
     array = _below(root, variable)
-    options: dict[str, Any] = {"DIM_Y": axes.places[0], "DIM_X": axes.places[1]}
-    with open_dataset(array, array.url, "Zarr", **options) as dataset:
+    dimensions: dict[str, Any] = {"DIM_Y": axes.places[0], "DIM_X": axes.places[1]}
+    with open_dataset(array, array.url, "Zarr", **dimensions) as dataset:
         shape = axes.pick(variable.shape)
         if Shape(dataset.height, dataset.width, dataset.count) != shape:
             raise InputError(f"GDAL does not read {array.url} as {shape}. Upgrade rasterio.")
@@ -52,7 +52,7 @@ def describe_zarr(root: InputFile, wanted: Wanted, log: Log) -> Raster:
         chunk=axes.pick(chunks),
         metadata=found | {name: value for name, value in metadata.items() if value is not None},
         driver="Zarr",
-        options=options,
+        options=dimensions,
     )
 
 
@@ -84,7 +84,8 @@ def _below(root: InputFile, variable: Variable) -> InputFile:
     return replace(root, name=f"{root.name}/{variable.name}".strip("/"))
 
 
-def _values(array: InputFile) -> Any:
+def _values(root: InputFile, variable: Variable) -> Any:
+    array = _below(root, variable)
     with open_dataset(array, array.url, "Zarr") as dataset:
         return dataset.read().ravel()
 

@@ -10,7 +10,8 @@ from shardkit.sources.inputs import InputFile, Inputs, is_paperwork
 from shardkit.sources.options import PackOptions
 from shardkit.sources.protocols import Request, Source
 
-_SUFFIXES = (*with_compressed(".csv", ".tsv", ".tab", ".psv"), ".parquet", ".parq", ".pq")
+PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+_SUFFIXES = (*with_compressed(".csv", ".tsv", ".tab", ".psv"), *PARQUET_SUFFIXES)
 _TABLE_OPTIONS = {"stack", "dtype", "categorical", "columns", "delimiter", "header"}
 _SPARK_SUMMARIES = ("_metadata", "_common_metadata")
 
@@ -25,14 +26,14 @@ def recognise(inputs: Inputs, options: PackOptions) -> str | None:
 
 
 def open_source(request: Request) -> Source:
-    require("table", "pyarrow", purpose="Packing tables")
-    from shardkit.sources.table.two_passes import TableSource
+    require("table", "pyarrow", "chardet", purpose="Packing tables")
+    from shardkit.sources.table.table_source import TableSource
 
     return TableSource(_tables(request.inputs), request)
 
 
 def _tables(inputs: Inputs) -> list[InputFile]:
-    """Go by the files' names where any is a table's, unless each file was named by the user."""
+    """Return the files to read. In a folder that holds tables, other suffixes are left out."""
     by_name = inputs.folders and any(name.lower().endswith(_SUFFIXES) for name in inputs.names())
 
     def is_table(file: InputFile) -> bool:

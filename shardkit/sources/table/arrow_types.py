@@ -1,4 +1,4 @@
-"""pyarrow's types and the schema's, and the plain form in which a value is stored."""
+"""Convert between pyarrow's types and the schema's, and values to their stored form."""
 
 from typing import Any
 
@@ -9,6 +9,9 @@ from shardkit.format.rows_schema import NUMERIC, ValueType
 from shardkit.format.rows_values import split_type
 
 MAX_NESTING = 32
+TEXT = "text"
+NO_VALUES = "null"
+"""The type of a column that is missing in every row."""
 
 _SIMPLE = {
     **{name: pa.from_numpy_dtype(name) for name in NUMERIC},
@@ -26,13 +29,13 @@ _NAMES = {
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
-class Unsupported(Exception):
+class UnsupportedType(Exception):
     """Its argument ends the sentence "The column ..."."""
 
 
 def value_type(type: pa.DataType, depth: int = 0) -> ValueType:
     if depth > MAX_NESTING:
-        raise Unsupported(f"is nested more deeply than the limit of {MAX_NESTING} levels")
+        raise UnsupportedType(f"is nested more deeply than the limit of {MAX_NESTING} levels")
     if isinstance(type, pa.BaseExtensionType):
         return value_type(type.storage_type, depth)
     if isinstance(type, pa.DictionaryType):
@@ -43,7 +46,7 @@ def value_type(type: pa.DataType, depth: int = 0) -> ValueType:
         return {"list": value_type(type.value_type, depth + 1)}
     if isinstance(type, pa.StructType):
         if len({part.name for part in type}) < type.num_fields:
-            raise Unsupported("has a struct in which a name repeats")
+            raise UnsupportedType("has a struct in which a name repeats")
         return {"struct": [[part.name, value_type(part.type, depth + 1)] for part in type]}
     return _leaf_name(type)
 
@@ -58,7 +61,7 @@ def _leaf_name(type: pa.DataType) -> str:
     if pa.types.is_fixed_size_binary(type):
         return "bytes"
     if type not in _NAMES:
-        raise Unsupported(f"has the type {type}, which cannot be stored")
+        raise UnsupportedType(f"has the type {type}, which cannot be stored")
     return str(_NAMES[type])
 
 
@@ -99,5 +102,5 @@ def packed(values: pa.Array, type: ValueType) -> pa.Array:
     return pa.array(map(packer.pack, plain), pa.large_binary())
 
 
-def spelled(type: ValueType) -> str:
+def type_name(type: ValueType) -> str:
     return type if isinstance(type, str) else str(arrow_type(type))

@@ -1,4 +1,4 @@
-"""Cells into the rows that a plan calls for, and rows into a block."""
+"""Convert cells to the types of the schema, and encode rows as a block."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,27 +13,31 @@ from shardkit.errors import InputError
 from shardkit.format.block import RawBlock
 from shardkit.format.rows import Numbers, encode_rows
 from shardkit.format.rows_schema import Field
-from shardkit.sources.table.arrow_types import packed
-from shardkit.sources.table.columns import TEXT
-from shardkit.sources.table.convert import Converted, as_numbers
+from shardkit.sources.table.arrow_types import TEXT, packed
+from shardkit.sources.table.convert import NumericColumn, as_numbers
 from shardkit.sources.table.numbers import Mask, mask
-from shardkit.sources.table.plan import Plan
-from shardkit.sources.table.rows import SIZE, Rows
-from shardkit.sources.table.survey import Cells, Column, shown
+from shardkit.sources.table.schema_builder import TablePlan
+from shardkit.sources.table.shuffle_rows import SIZE, RowArrays
+from shardkit.sources.table.survey import Cells, ColumnInfo, shown
 
 Codes = Mapping[str, Mapping[Any, int]]
 """For each categorical column, the code of each value."""
 
-_AS_THEY_ARE = {TEXT: pa.large_string(), "bytes": pa.large_binary()}
+_UNPACKED = {TEXT: pa.large_string(), "bytes": pa.large_binary()}
 # What a value of varying size takes beyond its bytes, in memory and at most in msgpack.
 _LENGTH_BYTES = 8
 
 
-class Conversion:
+class RowConversion:
     """The rows of some cells that fit the plan, and what is wrong with each of the others."""
 
     def __init__(
-        self, cells: Cells, columns: Mapping[str, Column], plan: Plan, codes: Codes, first_row: int
+        self,
+        cells: Cells,
+        columns: Mapping[str, ColumnInfo],
+        plan: TablePlan,
+        codes: Codes,
+        first_row: int,
     ) -> None:
         self._cells, self._columns, self._plan, self._codes = cells, columns, plan, codes
         self._bad: dict[int, tuple[str, str]] = {}
@@ -47,7 +51,7 @@ class Conversion:
             arrays["key"] = self._key(plan.key)
         for name, type in plan.tags.items():
             arrays[f"tag {name}"] = self._values(name, type)
-        self.rows = Rows({**arrays, SIZE: sum(map(_sizes, arrays.values()))})
+        self.rows = RowArrays({**arrays, SIZE: sum(map(_sizes, arrays.values()))})
         if self._bad:
             self.rows = self.rows.take(np.delete(np.arange(len(self.rows)), list(self._bad)))
 
@@ -76,7 +80,7 @@ class Conversion:
             if name == member or field.nulls
         }
 
-    def _numbers(self, name: str, type: str) -> Converted:
+    def _numbers(self, name: str, type: str) -> NumericColumn:
         try:
             converted = as_numbers(self._cells.columns[name], self._columns[name], type)
         except pa.ArrowException as error:
@@ -87,8 +91,8 @@ class Conversion:
     def _other(self, name: str, type: Any) -> pa.Array:
         values = self._cells.columns[name]
         try:
-            if isinstance(type, str) and type in _AS_THEY_ARE:
-                return values.cast(_AS_THEY_ARE[type])
+            if isinstance(type, str) and type in _UNPACKED:
+                return values.cast(_UNPACKED[type])
             nothing = self._columns[name].type == "null"
             return packed(pa.nulls(len(values)) if nothing else values, type)
         except pa.ArrowException as error:
@@ -100,13 +104,13 @@ class Conversion:
         values, null, bad = self._numbers(name, type)
         return pa.array(values.astype(float) if type == "float16" else values, mask=null | bad)
 
-    def _coded(self, name: str) -> Converted:
+    def _coded(self, name: str) -> NumericColumn:
         encoded = self._values(name, self._plan.vocabularies[name].type).dictionary_encode()
         known = self._codes[name]
         codes = np.array([0, *(known.get(value, -1) for value in encoded.dictionary.to_pylist())])
         values = codes[encoded.indices.fill_null(-1).to_numpy() + 1]
         self._reject(values < 0, name, "a value that was there when the file was first read")
-        return Converted(values, mask(encoded.is_null()), values < 0)
+        return NumericColumn(values, mask(encoded.is_null()), values < 0)
 
     def _key(self, name: str) -> pa.Array:
         keys = self._other(name, TEXT)
@@ -124,7 +128,7 @@ class Conversion:
         )
 
 
-def _is_within(part: Converted, field: Field) -> bool:
+def _is_within(part: NumericColumn, field: Field) -> bool:
     """Whether values keep to what the survey found, as they do unless their file has changed."""
     if field.range and len(good := part.values[~part.bad]):
         low, high = field.range
@@ -136,15 +140,15 @@ def _is_within(part: Converted, field: Field) -> bool:
 def _sizes(array: Any) -> Any:
     if isinstance(array, np.ndarray):
         return np.full(len(array), array[:1].nbytes)
-    if array.type in _AS_THEY_ARE.values():
+    if array.type in _UNPACKED.values():
         return pc.binary_length(array).fill_null(0).to_numpy() + _LENGTH_BYTES
     return _LENGTH_BYTES
 
 
 @dataclass(frozen=True, slots=True)
 class RowsDraft:
-    rows: Rows
-    plan: Plan
+    rows: RowArrays
+    plan: TablePlan
     compressed: bool
 
     @property
@@ -169,6 +173,6 @@ class RowsDraft:
             # Column by column, like values lie together and compress better.
             order = np.asfortranarray if self.compressed else np.asarray
             return Numbers(order(values), null)
-        if isinstance(field.type, str) and field.type in _AS_THEY_ARE:
+        if isinstance(field.type, str) and field.type in _UNPACKED:
             return bytes(msgpack.packb(values.to_pylist()))
         return b"".join([msgpack.Packer().pack_array_header(len(values)), *values.to_pylist()])

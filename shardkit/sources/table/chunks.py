@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from shardkit.sources.table.dialect import count_lines
 from shardkit.sources.table.encoding import is_utf8
-from shardkit.sources.table.header import SPOKEN, Header
+from shardkit.sources.table.header import DELIMITER_NAMES, Header
 from shardkit.sources.table.numbers import mask
-from shardkit.sources.table.syntax import count_lines
 from shardkit.units import plural
 
 LOOSE_QUOTE = (
@@ -24,31 +24,31 @@ LOOSE_QUOTE = (
 _ENDINGS = ([b"```"], [b"\x1a"])
 
 
-class Chunk:
+class ParsedChunk:
     """Whole rows. Blank ones are dropped, and bad ones are listed in `bad` by their line."""
 
     def __init__(self, data: bytes, first_line: int, header: Header) -> None:
         self.bad: list[tuple[int, str]] = []
         self.blank_rows = 0
-        """How many held delimiters and nothing else."""
+        """How many rows held nothing but delimiters."""
         self._data, self._first_line = data, first_line
-        self._syntax, self._width, self._header = header.syntax, len(header.names), header.cells
+        self._dialect, self._width, self._header = header.dialect, len(header.names), header.cells
         self._lines: Sequence[int] = ()
-        if columns := self._at_once():
+        if columns := self._parse_with_pyarrow():
             self.columns, self.numbers = columns, np.arange(len(columns[0]))
             if count_lines(data) + (not data.endswith((b"\n", b"\r"))) == len(self.numbers):
                 self._lines = range(first_line, first_line + len(self.numbers))
         else:
-            self._row_by_row()
+            self._parse_row_by_row()
 
     def line(self, row: int) -> int:
         if not self._lines:
             self._lines = [line for line, _ in self._rows()]
         return self._lines[row]
 
-    def _at_once(self) -> list[pa.Array] | None:
-        data, syntax = self._data, self._syntax
-        if not (syntax.is_plain(data) and is_utf8(data)):
+    def _parse_with_pyarrow(self) -> list[pa.Array] | None:
+        data, dialect = self._data, self._dialect
+        if not (dialect.is_well_quoted(data) and is_utf8(data)):
             return None
         names = list(map(str, range(self._width)))
         with suppress(pa.ArrowInvalid):
@@ -56,8 +56,8 @@ class Chunk:
                 pa.BufferReader(data),
                 csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
                 csv.ParseOptions(
-                    delimiter=syntax.delimiter,
-                    quote_char=syntax.quotes and '"',
+                    delimiter=dialect.delimiter,
+                    quote_char=dialect.quotes and '"',
                     newlines_in_values=True,
                 ),
                 csv.ConvertOptions(
@@ -65,7 +65,7 @@ class Chunk:
                 ),
             )
             columns = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table]
-            if syntax.spaced:
+            if dialect.spaced:
                 columns = [pc.ascii_ltrim(column, " ") for column in columns]
             return None if _has_blank_row(columns) or self._has_header(columns) else columns
         return None
@@ -76,7 +76,7 @@ class Chunk:
         alike = (pc.equal(column.view(pa.binary()), name) for column, name in pairs)
         return len(self._header) > 1 and _any_row(alike)
 
-    def _row_by_row(self) -> None:
+    def _parse_row_by_row(self) -> None:
         lines, rows, numbers = [], [], []
         for number, (line, cells) in enumerate(self._rows()):
             if problem := self._problem(cells):
@@ -91,7 +91,7 @@ class Chunk:
 
     def _rows(self) -> Iterator[tuple[int, list[bytes] | None]]:
         start = 0
-        for line, cells, end in self._syntax.rows(self._data, self._width + 100):
+        for line, cells, end in self._dialect.rows(self._data, self._width + 100):
             # In a table of one column, quotes around nothing are how a missing value is written.
             is_value = self._width == 1 and self._data[start] == ord('"')
             start = end
@@ -104,17 +104,19 @@ class Chunk:
         if cells is None:
             return LOOSE_QUOTE
         if len(cells) != self._width:
-            delimiter = self._syntax.delimiter
+            delimiter = self._dialect.delimiter
             found = "over " * (len(cells) > self._width + 100) + plural(len(cells), "cell")
             return (
                 f"has {found}, expected {self._width}, parted by "
-                f"{SPOKEN.get(delimiter, repr(delimiter))} (--delimiter)"
+                f"{DELIMITER_NAMES.get(delimiter, repr(delimiter))} (--delimiter)"
             )
         if self._width > 1 and [cells[0].removeprefix(BOM_UTF8), *cells[1:]] == self._header:
             return "repeats the header; expected data (or --no-header, if the first row is data)"
         if not is_utf8(b" ".join(cells)):
             column = next(n for n, cell in enumerate(cells, 1) if not is_utf8(cell))
-            return f"is not UTF-8 in column {column}, as the file is taken to be (--encoding)"
+            return (
+                f"is not {{encoding}} in column {column}, as the file is taken to be (--encoding)"
+            )
         return None
 
 

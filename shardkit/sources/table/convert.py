@@ -9,13 +9,11 @@ import pyarrow as pa
 from shardkit.format.rows_arrays import Array
 from shardkit.format.rows_schema import FLOATS, INTEGERS, NUMERIC, holds
 from shardkit.sources.table import numbers
-from shardkit.sources.table.numbers import Mask, Numerals, mask
-from shardkit.sources.table.survey import Column
-
-_EXACT_IN_FLOAT = 2**53
+from shardkit.sources.table.numbers import EXACT_IN_FLOAT, Mask, Numerals, mask
+from shardkit.sources.table.survey import ColumnInfo
 
 
-class Converted(NamedTuple):
+class NumericColumn(NamedTuple):
     """`values` are zero where they are null or bad."""
 
     values: Array
@@ -23,9 +21,9 @@ class Converted(NamedTuple):
     bad: Mask
 
 
-def as_numbers(values: pa.Array, column: Column, type: str) -> Converted:
-    """Floats may be rounded. Every other value is kept exactly, or is marked as bad."""
-    if not column.typed and column.type in NUMERIC:
+def as_numbers(values: pa.Array, column: ColumnInfo, type: str) -> NumericColumn:
+    """Convert to `type`. Floats may be rounded; other values are kept exactly or marked as bad."""
+    if not column.from_text and column.type in NUMERIC:
         return _cast(_from_arrow(values), type)
     cells = values.cast(pa.string())
     if column.type == "bool" or type == "bool":
@@ -36,35 +34,37 @@ def as_numbers(values: pa.Array, column: Column, type: str) -> Converted:
     return _cast(_integers(found, type), type)
 
 
-def _from_arrow(values: pa.Array, bad: Mask | None = None) -> Converted:
+def _from_arrow(values: pa.Array, bad: Mask | None = None) -> NumericColumn:
     bad = np.zeros(len(values), bool) if bad is None else bad
     if not values.null_count:
-        return Converted(values.to_numpy(zero_copy_only=False), np.zeros(len(values), bool), bad)
+        return NumericColumn(
+            values.to_numpy(zero_copy_only=False), np.zeros(len(values), bool), bad
+        )
     null = mask(values.is_null())
     present = values.drop_null().to_numpy(zero_copy_only=False)
     filled = np.zeros(len(values), present.dtype)
     filled[~null] = present
-    return Converted(filled, null & ~bad, bad)
+    return NumericColumn(filled, null & ~bad, bad)
 
 
-def _from_words(cells: pa.Array, column: Column) -> Converted:
+def _from_words(cells: pa.Array, column: ColumnInfo) -> NumericColumn:
     words = _from_arrow(numbers.booleans(cells))
     if not words.null.any():
         return words
     others = _floats(numbers.numerals(numbers.without(cells, ~words.null), column.mark))
-    return Converted(others.values + words.values, others.null & words.null, others.bad)
+    return NumericColumn(others.values + words.values, others.null & words.null, others.bad)
 
 
-def _floats(found: Numerals) -> Converted:
+def _floats(found: Numerals) -> NumericColumn:
     values, null, bad = _from_arrow(found.floats, found.misfits)
     if (infinite := np.isinf(values)).any():
         bad = bad | (infinite & ~numbers.matching(found.text, "[nN]"))
-    return Converted(values, null, bad)
+    return NumericColumn(values, null, bad)
 
 
-def _integers(found: Numerals, type: str) -> Converted:
+def _integers(found: Numerals, type: str) -> NumericColumn:
     floats = _floats(found)
-    large = np.isfinite(floats.values) & (np.abs(floats.values) >= _EXACT_IN_FLOAT)
+    large = np.isfinite(floats.values) & (np.abs(floats.values) >= EXACT_IN_FLOAT)
     if not large.any():
         return _cast(floats, "int64")
     if (exact := numbers.exact_integers(found.text)) is not None:
@@ -77,10 +77,10 @@ def _integers(found: Numerals, type: str) -> Converted:
             values[row] = int(number)
         else:
             bad[row] = True
-    return Converted(values, null, bad)
+    return NumericColumn(values, null, bad)
 
 
-def _cast(source: Converted, type: str) -> Converted:
+def _cast(source: NumericColumn, type: str) -> NumericColumn:
     values = source.values
     if values.dtype == type:
         return source
@@ -93,7 +93,7 @@ def _cast(source: Converted, type: str) -> Converted:
             lost = (result != values) | (result.astype(values.dtype) != values)
             lost |= _saturated(values, result)
     result[lost] = 0
-    return Converted(result, source.null, source.bad | lost)
+    return NumericColumn(result, source.null, source.bad | lost)
 
 
 def _saturated(values: Array, result: Array) -> Mask | bool:

@@ -8,12 +8,12 @@ from functools import cached_property
 from itertools import islice
 
 from shardkit.errors import InputError
-from shardkit.sources.table.columns import MAX_COLUMNS
+from shardkit.sources.table.dialect import CsvDialect, RawRow, count_lines
 from shardkit.sources.table.numbers import NULLS
-from shardkit.sources.table.syntax import Row, Syntax, count_lines
+from shardkit.sources.table.options import MAX_COLUMNS
 from shardkit.units import MiB, plural
 
-SPOKEN = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
+DELIMITER_NAMES = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 
 _CANDIDATES, _RARE_DELIMITERS = "\t;,|", " :^~\x01"
 _MOST_ROWS, _MOST_TITLE_ROWS, _MOST_LINES, _MOST_CELLS = 300, 200, 10_000, 300_000
@@ -24,15 +24,15 @@ _NULLS = {null.encode() for null in NULLS}
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    syntax: Syntax
+    dialect: CsvDialect
     names: Sequence[str]
     cells: Sequence[bytes]
     """The header as it was typed, if there is one."""
     end: int
     """Where the data starts."""
     notes: Sequence[str]
-    doubts: Sequence[str]
-    """What was taken one way and could be meant another, with the flag that says so."""
+    warnings: Sequence[str]
+    """Each guess that was made, with the flag that overrides it."""
 
 
 @dataclass
@@ -67,12 +67,12 @@ class _Line:
         return self.cells[0].startswith((b"#", b"```"))
 
 
-class _Reading:
-    """The first rows under one delimiter."""
+class _Candidate:
+    """The first rows, as one delimiter would split them."""
 
-    def __init__(self, data: bytes, start: int, syntax: Syntax, has_header: bool) -> None:
-        self.syntax = syntax
-        self.lines = list(islice(_lines(data, start, syntax), _MOST_ROWS))
+    def __init__(self, data: bytes, start: int, dialect: CsvDialect, has_header: bool) -> None:
+        self.dialect = dialect
+        self.lines = list(islice(_lines(data, start, dialect), _MOST_ROWS))
         widths = Counter(len(line.cells) for line in reversed(self.lines) if not line.is_comment)
         self.width = max((w for w in widths if w > 1), key=widths.__getitem__, default=1)
         self.titles = self._titles() if has_header else self._comments()
@@ -138,66 +138,66 @@ def find_header(data: bytes, start: int, url: str, given: str | None, has_header
     if named := _NAMED_DELIMITER.match(data, start):
         given, start = given or named[1].decode(errors="replace"), named.end()
     usual = "\t" if ".tsv" in url.rpartition("/")[2].lower() else ","
-    candidates = given or _CANDIDATES
-    readings = [_read(data, start, each, has_header) for each in candidates]
-    reading, rivals = _best(readings, given or usual)
-    if not reading.table:
+    delimiters = given or _CANDIDATES
+    candidates = [_read(data, start, each, has_header) for each in delimiters]
+    candidate, rivals = _best(candidates, given or usual)
+    if not candidate.table:
         raise InputError(f"{url} is empty; expected a table.")
-    first = reading.table[0]
+    first = candidate.table[0]
     if len(first.cells) > MAX_COLUMNS:
         raise InputError(f"{url} has more columns than the limit of {MAX_COLUMNS:,}.")
-    chosen = reading.syntax.delimiter
-    notes = [] if chosen == (given or usual) else [f"{SPOKEN[chosen]} between cells"]
-    doubts = [
-        f"{url} could be parted at {SPOKEN[chosen]} or at {SPOKEN[rival]}, and was parted at "
-        f"{SPOKEN[chosen]}. Choose with --delimiter."
+    chosen = candidate.dialect.delimiter
+    notes = [] if chosen == (given or usual) else [f"{DELIMITER_NAMES[chosen]} between cells"]
+    warnings = [
+        f"{url} could be split at {DELIMITER_NAMES[chosen]}, as it was, or at "
+        f"{DELIMITER_NAMES[rival]}. Choose with --delimiter."
         for rival in rivals
     ]
     if not given:
-        doubts += _doubts_of_one_column(reading, url)
-    if reading.syntax.spaced:
+        warnings += _one_column_warnings(candidate, url)
+    if candidate.dialect.spaced:
         notes.append("spaces before cells, left out")
-    if reading.titles:
-        notes.append(f"{plural(reading.titles, 'line')} above the table, left out")
+    if candidate.titles:
+        notes.append(f"{plural(candidate.titles, 'line')} above the table, left out")
     if not has_header:
         names = [f"c{n}" for n in range(len(first.cells))]
-        return Header(reading.syntax, names, (), first.start, notes, doubts)
-    doubts += _doubts_of_header(reading, url)
-    return Header(reading.syntax, _names(reading), first.cells, first.end, notes, doubts)
+        return Header(candidate.dialect, names, (), first.start, notes, warnings)
+    warnings += _header_warnings(candidate, url)
+    return Header(candidate.dialect, _names(candidate), first.cells, first.end, notes, warnings)
 
 
-def _read(data: bytes, start: int, delimiter: str, has_header: bool) -> _Reading:
-    syntax = Syntax(delimiter)
-    reading = _Reading(data, start, syntax, has_header)
-    if delimiter in "\t " or not reading.table:
-        return reading
-    top = data[reading.table[0].start : reading.table[0].end].rstrip()
+def _read(data: bytes, start: int, delimiter: str, has_header: bool) -> _Candidate:
+    dialect = CsvDialect(delimiter)
+    candidate = _Candidate(data, start, dialect, has_header)
+    if delimiter in "\t " or not candidate.table:
+        return candidate
+    top = data[candidate.table[0].start : candidate.table[0].end].rstrip()
     unquoted = re.sub(rb'"[^"]*"', b"q", top)
     spaced = re.findall(rb"%b( ?)(?=.)" % re.escape(delimiter.encode()), unquoted)
     if spaced and all(spaced):
-        return _Reading(data, start, replace(syntax, spaced=True), has_header)
-    return reading
+        return _Candidate(data, start, replace(dialect, spaced=True), has_header)
+    return candidate
 
 
-def _best(readings: Sequence[_Reading], usual: str) -> tuple[_Reading, list[str]]:
-    """Return the reading that most rows agree with, and the delimiters that do as well."""
-    fallback = next(reading for reading in readings if reading.syntax.delimiter == usual)
-    possible = [reading for reading in readings if reading.is_possible] or [fallback]
-    top = max(reading.score for reading in possible)
-    tied = [reading for reading in possible if reading.score == top]
-    if tied[0].syntax.delimiter == "\t":
+def _best(candidates: Sequence[_Candidate], usual: str) -> tuple[_Candidate, list[str]]:
+    """Return the candidate that most rows agree with, and the delimiters that do as well."""
+    fallback = next(candidate for candidate in candidates if candidate.dialect.delimiter == usual)
+    possible = [candidate for candidate in candidates if candidate.is_possible] or [fallback]
+    top = max(candidate.score for candidate in possible)
+    tied = [candidate for candidate in possible if candidate.score == top]
+    if tied[0].dialect.delimiter == "\t":
         return tied[0], []  # Tabs are hardly ever part of a cell.
-    best = max(tied, key=lambda reading: reading.width)
-    return best, [reading.syntax.delimiter for reading in tied if reading is not best]
+    best = max(tied, key=lambda candidate: candidate.width)
+    return best, [candidate.dialect.delimiter for candidate in tied if candidate is not best]
 
 
-def _lines(data: bytes, start: int, syntax: Syntax) -> Iterator[_Line]:
+def _lines(data: bytes, start: int, dialect: CsvDialect) -> Iterator[_Line]:
     before, at, seen = count_lines(data[:start]), start, 0
-    for count, row in enumerate(syntax.rows(data[start:], MAX_COLUMNS)):
+    for count, row in enumerate(dialect.rows(data[start:], MAX_COLUMNS)):
         end = start + row.end
-        if row.cells is None and count and syntax.is_unfinished(data, at, len(data)):
+        if row.cells is None and count and dialect.is_unfinished(data, at, len(data)):
             return
-        line = _Line(_cells_or_words(row, data[at:end], syntax), at, end, before + row.line + 1)
+        line = _Line(_cells_or_words(row, data[at:end], dialect), at, end, before + row.line + 1)
         if line.filled:
             yield line
         at, seen = end, seen + len(line.cells)
@@ -205,13 +205,13 @@ def _lines(data: bytes, start: int, syntax: Syntax) -> Iterator[_Line]:
             return
 
 
-def _cells_or_words(row: Row, text: bytes, syntax: Syntax) -> list[bytes]:
-    return row.cells or text.rstrip(b"\r\n").split(syntax.delimiter.encode(), MAX_COLUMNS)
+def _cells_or_words(row: RawRow, text: bytes, dialect: CsvDialect) -> list[bytes]:
+    return row.cells or text.rstrip(b"\r\n").split(dialect.delimiter.encode(), MAX_COLUMNS)
 
 
-def _names(reading: _Reading) -> list[str]:
+def _names(candidate: _Candidate) -> list[str]:
     """Return the header's names, made to match rows that all end in one more or less delimiter."""
-    header, *rows = reading.table
+    header, *rows = candidate.table
     names = [cell.decode(errors="replace").strip() for cell in header.cells]
     widths = {len(row.cells) for row in rows}
     if widths == {len(names) + 1} and not any(row.cells[-1].strip() for row in rows):
@@ -219,9 +219,9 @@ def _names(reading: _Reading) -> list[str]:
     return names[:-1] if widths == {len(names) - 1} and not names[-1] else names
 
 
-def _doubts_of_one_column(reading: _Reading, url: str) -> Iterator[str]:
-    cells = [line.cells[0] for line in reading.table if len(line.cells) == 1]
-    for other in _RARE_DELIMITERS if len(cells) == len(reading.table) > 1 else "":
+def _one_column_warnings(candidate: _Candidate, url: str) -> Iterator[str]:
+    cells = [line.cells[0] for line in candidate.table if len(line.cells) == 1]
+    for other in _RARE_DELIMITERS if len(cells) == len(candidate.table) > 1 else "":
         counts = {len(list(filter(None, cell.split(other.encode())))) for cell in cells}
         if len(counts) == 1 and counts != {1}:
             yield (
@@ -230,24 +230,24 @@ def _doubts_of_one_column(reading: _Reading, url: str) -> Iterator[str]:
             )
 
 
-def _doubts_of_header(reading: _Reading, url: str) -> Iterator[str]:
-    header = reading.table[0]
+def _header_warnings(candidate: _Candidate, url: str) -> Iterator[str]:
+    header = candidate.table[0]
     if header.numbers:
         shown = b", ".join(header.cells[:4]).decode(errors="replace")
         yield (
             f"{url}, line {header.number} looks like data ({shown:.60}), and was taken as the "
             "header. If the file has none, pass --no-header."
         )
-    below = reading.table[:2][-1]
+    below = candidate.table[:2][-1]
     pairs = zip(header.cells[1:], below.cells[1:], strict=False)
     if not below.numbers and any(cell.strip() and not name.strip() for name, cell in pairs):
         yield (
             f"{url}, line {header.number} was taken as the header, though it leaves columns "
             "unnamed. If the next line has their names, remove this one."
         )
-    above = reading.lines[: reading.titles]
+    above = candidate.lines[: candidate.titles]
     close = above and above[-1].number + 1 == header.number and not above[-1].is_comment
-    if close and (header.numbers or not any(line.numbers for line in reading.table)):
+    if close and (header.numbers or not any(line.numbers for line in candidate.table)):
         yield (
             f"{url}, line {above[-1].number} was taken as a title, and line {header.number} as the "
             "header. If the file has a single column, pass a --delimiter that it does not hold."

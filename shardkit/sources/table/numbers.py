@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 POINT, COMMA = ".", ","
 OTHER_MARK = {POINT: COMMA, COMMA: POINT}
 NULLS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "Null", "None", "\\N")
+EXACT_IN_FLOAT = 2**53
 WHOLE = r"^[+-]?[0-9]+$"
 
 Mask = NDArray[np.bool_]

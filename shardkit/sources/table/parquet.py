@@ -15,37 +15,36 @@ import pyarrow.parquet as pq
 
 from shardkit.errors import InputError
 from shardkit.format.rows_schema import INTEGERS
+from shardkit.sources.compressed import Advance
 from shardkit.sources.inputs import InputFile
-from shardkit.sources.table.arrow_types import Unsupported, arrow_type, packed, value_type
-from shardkit.sources.table.columns import MAX_COLUMNS, TEXT, Choices, distinct, matches
-from shardkit.sources.table.survey import Advance, Cells, Column, Stretch, Table, joined_range
+from shardkit.sources.table.arrow_types import TEXT, UnsupportedType, arrow_type, packed, value_type
+from shardkit.sources.table.options import MAX_COLUMNS, TableOptions, matches
+from shardkit.sources.table.survey import Cells, ColumnInfo, Section, TableFile, joined_range
 from shardkit.units import KiB, MiB
-
-MAGIC = b"PAR1"
 
 _BATCH_BYTES = 4 * MiB
 _MOST_BATCH_ROWS, _PROBED_ROWS = 65_536, 64
 _MISSING_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
-class ParquetTable(Table):
+class ParquetTable(TableFile):
     def __init__(self, file: InputFile) -> None:
         super().__init__(file)
         self._int96_unit = "ns"
 
-    def survey(self, choices: Choices, advance: Advance) -> None:
+    def survey(self, options: TableOptions, advance: Advance) -> None:
         self._int96_unit = self._safe_int96_unit()
         with self._open() as parquet:
-            self._read_footer(parquet, choices)
-            categorical = matches(choices.categorical, list(self.columns))
+            self._read_footer(parquet, options)
+            categorical = matches(options.categorical, list(self.columns))
             finer, rows = set(), 0
-            for stretch in self.stretches:
-                for columns in self._batches(parquet, stretch):
+            for section in self.sections:
+                for columns in self._batches(parquet, section):
                     rows += len(next(iter(columns.values())))
                     for name, values in columns.items():
                         self._measure(name, values, name in categorical)
                         finer |= {name} if _needs_nanoseconds(values) else set()
-                advance(stretch.stored_bytes)
+                advance(section.stored_bytes)
         if self.columns and rows != self.rows:
             raise InputError(
                 f"{self.file.url} is damaged: it holds {rows:,} rows, and lists {self.rows:,}."
@@ -55,18 +54,18 @@ class ParquetTable(Table):
             if isinstance(column.type, str) and name not in finer:
                 self.columns[name] = replace(column, type=column.type.replace("[ns", "[us"))
 
-    def read(self, stretch: Stretch, advance: Advance) -> Iterator[Callable[[], Cells]]:
-        row = self._first_rows[stretch.pieces.start]
+    def read(self, section: Section, advance: Advance) -> Iterator[Callable[[], Cells]]:
+        row = self._first_rows[section.chunks.start]
         with self._open() as parquet:
-            for columns in self._batches(parquet, stretch):
+            for columns in self._batches(parquet, section):
                 count = len(next(iter(columns.values())))
                 yield partial(
                     Cells, columns, np.arange(row, row + count), partial(self._place, row)
                 )
                 row += count
-        if row != self._first_rows[stretch.pieces.stop]:
+        if row != self._first_rows[section.chunks.stop]:
             raise self._changed()
-        advance(stretch.stored_bytes)
+        advance(section.stored_bytes)
 
     def _place(self, first: int, row: int) -> str:
         return f"{self.file.url}, row {first + row + 1}"
@@ -100,44 +99,41 @@ class ParquetTable(Table):
                         return "us"
         return "ns"
 
-    def _read_footer(self, parquet: pq.ParquetFile, choices: Choices) -> None:
+    def _read_footer(self, parquet: pq.ParquetFile, options: TableOptions) -> None:
         schema = parquet.schema_arrow
         if len(schema) > MAX_COLUMNS:
             raise InputError(f"{self.file.url} has more columns than the limit of {MAX_COLUMNS:,}.")
         partitions = {k: v for k, v in _partitions(self.file.name) if k not in schema.names}
-        original = [*schema.names, *partitions]
-        self.names = distinct(original)
-        self._note_renamed(original)
-        wanted = set(choices.wanted(self.names))
-        self._stored = {name: at for at, name in enumerate(self.names[: len(schema)])}
-        self._stored = {name: at for name, at in self._stored.items() if name in wanted}
+        self._set_names([*schema.names, *partitions])
+        wanted = set(options.wanted(self.names))
+        self._stored = {n: at for at, n in enumerate(self.names[: len(schema)]) if n in wanted}
         self._constants = {name: value for name, value in partitions.items() if name in wanted}
         for name, at in self._stored.items():
             try:
-                self.columns[name] = Column(value_type(schema.types[at]), nulls=False)
-            except Unsupported as error:
+                self.columns[name] = ColumnInfo(value_type(schema.types[at]), nulls=False)
+            except UnsupportedType as error:
                 raise InputError(
                     f"{self.file.url}, column {name!r} {error}. Leave it out with --columns."
                 ) from None
-        self.columns |= dict.fromkeys(self._constants, Column(TEXT, nulls=False))
+        self.columns |= dict.fromkeys(self._constants, ColumnInfo(TEXT, nulls=False))
         self.notes += [f"the column {name!r} in the folder's name" for name in self._constants]
         groups = [parquet.metadata.row_group(n) for n in range(parquet.num_row_groups)]
         self._first_rows = list(accumulate((group.num_rows for group in groups), initial=0))
         self.rows = self._first_rows[-1]
-        self.stretches = list(_stretches(groups, self.file.size())) if self.columns else []
+        self.sections = list(_sections(groups, self.file.size())) if self.columns else []
 
-    def _batches(self, parquet: pq.ParquetFile, stretch: Stretch) -> Iterator[dict[str, pa.Array]]:
+    def _batches(self, parquet: pq.ParquetFile, section: Section) -> Iterator[dict[str, pa.Array]]:
         names = parquet.schema_arrow.names
         chosen = [names[at] for at in self._stored.values()]
         # pyarrow picks columns by name, and takes a dot for a step into a struct.
         by_name = len(set(names)) == len(names) and not any("." in name for name in names)
         read = partial(
             parquet.iter_batches,
-            row_groups=stretch.pieces,
+            row_groups=section.chunks,
             columns=chosen if by_name and chosen else None,
             use_threads=False,
         )
-        for batch in read(_batch_rows(parquet, stretch, next(read(_PROBED_ROWS), None))):
+        for batch in read(_batch_rows(parquet, section, next(read(_PROBED_ROWS), None))):
             columns = {
                 name: batch[names[at] if by_name else at] for name, at in self._stored.items()
             }
@@ -164,7 +160,7 @@ class ParquetTable(Table):
 
 @lru_cache(maxsize=4)
 def _footer(file: InputFile, stamp: bytes) -> pq.FileMetaData:
-    """A large file's footer takes longer to parse than one of its row groups."""
+    """Read the footer once: that of a large file takes longer to parse than a row group."""
     with file.open() as stored:
         return pq.read_metadata(stored)
 
@@ -177,19 +173,19 @@ def _partitions(name: str) -> Iterator[tuple[str, str | None]]:
             yield unquote(column), None if value == _MISSING_PARTITION else unquote(value)
 
 
-def _stretches(groups: Sequence[Any], stored_bytes: int) -> Iterator[Stretch]:
+def _sections(groups: Sequence[Any], stored_bytes: int) -> Iterator[Section]:
     total = sum(group.total_byte_size for group in groups) or 1
     first = size = 0
     for stop, group in enumerate(groups, 1):
         size += group.total_byte_size
         if size >= _BATCH_BYTES or stop == len(groups):
-            yield Stretch(range(first, stop), stored_bytes * size // total)
+            yield Section(range(first, stop), stored_bytes * size // total)
             first, size = stop, 0
 
 
-def _batch_rows(parquet: pq.ParquetFile, stretch: Stretch, probe: pa.RecordBatch | None) -> int:
+def _batch_rows(parquet: pq.ParquetFile, section: Section, probe: pa.RecordBatch | None) -> int:
     """The footer's sizes leave out what a dictionary saves, so look at some rows as well."""
-    groups = [parquet.metadata.row_group(n) for n in stretch.pieces]
+    groups = [parquet.metadata.row_group(n) for n in section.chunks]
     row_bytes = [group.total_byte_size // group.num_rows for group in groups if group.num_rows]
     row_bytes.append(probe.nbytes // len(probe) if probe else 0)
     return int(np.clip(_BATCH_BYTES // max(*row_bytes, 1), 1, _MOST_BATCH_ROWS))

@@ -1,7 +1,7 @@
-"""What the first pass learns of a file, and how the second gets its rows."""
+"""The result of the first pass over a table file, from which the second pass reads its rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,27 +11,25 @@ from numpy.typing import NDArray
 
 from shardkit.errors import InputError
 from shardkit.format.rows_schema import ValueType
+from shardkit.sources.compressed import Advance
 from shardkit.sources.inputs import InputFile
 from shardkit.sources.table.numbers import POINT
+from shardkit.sources.table.options import distinct
 
 MAX_CATEGORIES = 4_000_000
-"""In all columns together."""
-NO_VALUES = "null"
-"""The type of a column that is missing in every row."""
-
-Advance = Callable[[int], None]
+"""The limit for all columns together."""
 
 
 @dataclass(frozen=True, slots=True)
-class Column:
+class ColumnInfo:
     """What one column of one file holds."""
 
     type: ValueType
     nulls: bool
     range: tuple[int, int] | None = None
-    """Of integers."""
-    typed: bool = False
-    """Whether its cells are text as someone typed it, so that `type` is our reading of them."""
+    """The least and greatest value, if all are integers."""
+    from_text: bool = False
+    """Whether it comes from a text file, so that `type` was inferred."""
     mark: str = POINT
     """The decimal mark."""
     misfits: bool = False
@@ -49,15 +47,15 @@ class Cells(NamedTuple):
 
     columns: dict[str, pa.Array]
     numbers: NDArray[np.int64]
-    """Of the rows within their file."""
+    """The rows' numbers within their file."""
     place: Callable[[int], str]
     """Names the file and the line of one of these rows."""
 
 
-class Stretch(NamedTuple):
+class Section(NamedTuple):
     """Chunks or row groups that can be read without the rest of their file."""
 
-    pieces: range
+    chunks: range
     stored_bytes: int
 
 
@@ -75,34 +73,35 @@ class Vocabularies(dict[str, set[str]]):
 
 
 class TooManyCategories(InputError):
-    """No one file's fault, so --skip-bad does not apply."""
+    """No single file is at fault, so --skip-bad does not apply."""
 
 
-class Table(ABC):
+class TableFile(ABC):
     """A surveyed file. It holds no rows, and can be sent to another machine."""
 
     def __init__(self, file: InputFile) -> None:
         self.file = file
         self.names: list[str] = []
-        """Of all its columns, made distinct."""
-        self.columns: dict[str, Column] = {}
-        """Those that are wanted."""
+        """The names of all its columns, made distinct."""
+        self.columns: dict[str, ColumnInfo] = {}
+        """The columns that the options keep."""
         self.rows = 0
-        """Bad ones too, since they keep their numbers."""
-        self.stretches: list[Stretch] = []
+        """Counts bad rows too, since they keep their numbers."""
+        self.sections: list[Section] = []
         self.vocabularies = Vocabularies()
         self.bad: list[str] = []
         self.notes: list[str] = []
-        self.doubts: list[str] = []
+        self.warnings: list[str] = []
 
     @abstractmethod
-    def read(self, stretch: Stretch, advance: Advance) -> Iterator[Callable[[], Cells]]:
+    def read(self, section: Section, advance: Advance) -> Iterator[Callable[[], Cells]]:
         """Yield calls that parse what was read. They can run on other threads."""
 
-    def _note_renamed(self, original: list[str]) -> None:
+    def _set_names(self, original: Sequence[str]) -> None:
+        self.names = distinct(original)
         pairs = zip(original, self.names, strict=True)
         if renamed := [(old, new) for old, new in pairs if old and old != new]:
-            self.doubts.append(
+            self.warnings.append(
                 f"{self.file.url} has column names that repeat or are reserved. They got a "
                 f"number: {renamed[0][0]!r} is {renamed[0][1]!r}."
             )

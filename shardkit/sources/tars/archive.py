@@ -1,4 +1,4 @@
-"""A tar's files, listed and found whole before any of them is read."""
+"""List a tar's members, and check that it is complete before any of them is read."""
 
 import tarfile
 from array import array
@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from shardkit.errors import InputError
 from shardkit.format.tar import END_OF_ARCHIVE, RECORD
-from shardkit.sources.compressed import is_compressed, open_decompressed
+from shardkit.sources.compressed import is_compressed, open_decompressed, read_head
 from shardkit.sources.inputs import InputFile
 from shardkit.sources.protocols import Log
 from shardkit.sources.scratch import Scratch
@@ -96,7 +96,7 @@ class Archive:
         self._sizes.append(min(member.size, 2**62))
 
     def _after_end_marker(self, offset: int) -> int:
-        """`tarfile` stops at a damaged header or a cut as quietly as at the end."""
+        """Check for the marker, since `tarfile` takes a damaged header or a cut for the end."""
         place = f"after {self.name(len(self) - 1)}" if len(self) else "at its start"
         self._content.seek(min(offset, self._end))
         marker = self._content.read(len(END_OF_ARCHIVE))
@@ -152,8 +152,7 @@ def open_archive(file: InputFile, log: Log) -> Iterator[Archive | None]:
 
 def is_archive(file: InputFile) -> bool:
     try:
-        with open_decompressed(file) as stream:
-            return _starts_archive(stream.read(RECORD))
+        return _starts_archive(read_head(file, RECORD))
     except InputError:
         return False
 

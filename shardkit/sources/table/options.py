@@ -1,4 +1,4 @@
-"""The names of a table's columns, and the options that choose among them."""
+"""A table's options, and the patterns in them that name columns."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,13 +11,15 @@ from shardkit.format.manifest import Manifest
 from shardkit.format.rows_schema import KEY, NULL, NUMERIC, Schema
 from shardkit.sources.inputs import first_few
 from shardkit.sources.options import PackOptions
-from shardkit.sources.table.encoding import known_encoding
+from shardkit.sources.table.arrow_types import TEXT
+from shardkit.sources.text import check_encoding
 
 MAX_COLUMNS = 100_000
-TEXT = "text"
 KEY_COLUMN = f"{KEY}~2"
 """What `distinct` makes of a column that is named like a sample's key."""
 
+# Each thread holds a chunk in several forms, and beyond these, reading the file sets the pace.
+_MOST_THREADS = 6
 _TYPE_NAMES = {
     **{name: name for name in (*NUMERIC, TEXT)},
     "str": TEXT,
@@ -30,7 +32,7 @@ _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "comma": ",", "semic
 
 
 @dataclass(frozen=True, slots=True)
-class Choices:
+class TableOptions:
     """A table's options. Under --append, those that are left out are the dataset's own."""
 
     stacks: Mapping[str, Sequence[str]]
@@ -48,6 +50,7 @@ class Choices:
 
     @classmethod
     def parse(cls, options: PackOptions, base: Manifest | None) -> Self:
+        check_encoding(options.encoding)
         stacks: dict[str, list[str]] = {}
         for name, patterns in map(_stack, options.stack):
             stacks.setdefault(name, []).append(patterns)
@@ -62,10 +65,10 @@ class Choices:
             key=KEY_COLUMN if key == KEY else key,
             tags=options.tag_field or (base.tags if base else ()),
             delimiter=None if options.delimiter is None else _delimiter(options.delimiter),
-            encoding=None if options.encoding is None else known_encoding(options.encoding),
+            encoding=options.encoding,
             header=options.header,
             skip_bad=options.skip_bad,
-            threads=options.threads,
+            threads=min(options.threads, _MOST_THREADS),
         )
 
     def wanted(self, names: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Converted rows on their way into blocks: joined, mixed and cut."""
+"""Shuffle converted rows in a bounded buffer, and cut them into blocks."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ SIZE = "size"
 
 
 @dataclass(frozen=True, slots=True)
-class Rows:
+class RowArrays:
     """Arrays of NumPy or pyarrow with one entry a row. `SIZE` has the rows' bytes in a block."""
 
     arrays: dict[str, Any]
@@ -35,10 +35,10 @@ class Rows:
         return type(self)({name: _take(array, rows) for name, array in self.arrays.items()})
 
 
-def blocks(pieces: Iterable[Rows], block_bytes: int, seed: str | None) -> Iterator[Rows]:
+def blocks(pieces: Iterable[RowArrays], block_bytes: int, seed: str | None) -> Iterator[RowArrays]:
     """Shuffle a full buffer and hand out half, so that the rest mixes with what comes next."""
     limit = max(SHUFFLE_BUFFER_BYTES if seed else 0, 4 * block_bytes)
-    buffer: list[Rows] = []
+    buffer: list[RowArrays] = []
     held = rounds = 0
     for piece in pieces:
         buffer.append(piece)
@@ -53,15 +53,15 @@ def blocks(pieces: Iterable[Rows], block_bytes: int, seed: str | None) -> Iterat
 
 
 def _split(
-    buffer: Sequence[Rows], block_bytes: int, seed: str | None, last: bool
-) -> tuple[Rows, list[int], Rows]:
+    buffer: Sequence[RowArrays], block_bytes: int, seed: str | None, last: bool
+) -> tuple[RowArrays, list[int], RowArrays]:
     """Empty the buffer into the rows that leave, the ends of their blocks, and those that stay."""
     sizes = np.concatenate([rows.arrays[SIZE] for rows in buffer])
     order = permutation(len(sizes), seed) if seed else np.arange(len(sizes))
     ends = _block_ends(sizes[order], block_bytes)
     if not last:
         ends = ends[: max(1, len(ends) // 2 if seed else len(ends) - 1)]
-    leaving, staying = Rows({}), Rows({})
+    leaving, staying = RowArrays({}), RowArrays({})
     for name in list(buffer[0].arrays):  # One array at a time, so that few exist twice.
         parts = [rows.arrays.pop(name) for rows in buffer]
         joined = (np.concatenate if isinstance(parts[0], np.ndarray) else pa.concat_arrays)(parts)

@@ -10,11 +10,13 @@ import pyarrow as pa
 from shardkit.errors import InputError
 from shardkit.format.manifest import Manifest
 from shardkit.format.rows_schema import INTEGERS, NUMERIC, Field, Schema, ValueType, holds
-from shardkit.sources.table.arrow_types import spelled
-from shardkit.sources.table.columns import KEY_COLUMN, TEXT, Choices, matches, no_such_column
+from shardkit.sources.table.arrow_types import NO_VALUES, TEXT, type_name
 from shardkit.sources.table.convert import as_numbers
-from shardkit.sources.table.joining import Joined, common_type, difference, join
-from shardkit.sources.table.survey import NO_VALUES, Column, Table, Vocabularies, joined_range
+from shardkit.sources.table.merge_types import MergedColumn, common_type, difference, join
+from shardkit.sources.table.options import KEY_COLUMN, TableOptions, matches, no_such_column
+from shardkit.sources.table.survey import ColumnInfo, TableFile, Vocabularies, joined_range
+
+Stack = tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +27,7 @@ class Vocabulary:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class TablePlan:
     schema: Schema
     vocabularies: Mapping[str, Vocabulary]
     key: str | None
@@ -33,58 +35,60 @@ class Plan:
     """The type of each tag, which is numeric or text."""
 
 
-class Planner:
-    def __init__(self, tables: Sequence[Table], choices: Choices, base: Manifest | None) -> None:
-        self.doubts: dict[str, str] = {}
+class SchemaBuilder:
+    def __init__(
+        self, tables: Sequence[TableFile], options: TableOptions, base: Manifest | None
+    ) -> None:
+        self.warnings: dict[str, str] = {}
         """By column."""
-        self._choices = choices
+        self._options = options
         self._base = Schema.from_json(base.schema) if base else None
         self._old = {field.name: field for field in self._base.fields} if self._base else {}
         self._old_vocabularies = base.source.get("vocabularies", {}) if base else {}
         self._check_names(tables[0].names)
         self._columns = join(tables)
         names = list(self._columns)
-        self._stacks = {name: matches(given, names) for name, given in choices.stacks.items()}
+        self._stacks = {name: matches(given, names) for name, given in options.stacks.items()}
         self._given_types = {
             name: type
-            for patterns, type in choices.types
+            for patterns, type in options.types
             for name in matches([patterns], [*names, *self._stacks])
         }
 
-    def plan(self, words: Vocabularies) -> Plan:
-        key = self._choices.key
-        categorical = matches(self._choices.categorical, list(self._columns))
+    def plan(self, words: Vocabularies) -> TablePlan:
+        key = self._options.key
+        categorical = matches(self._options.categorical, list(self._columns))
         self._vocabularies = {
             name: self._vocabulary(name, words.get(name, set())) for name in categorical
         }
         layout = self._layout()
         if self._base:
-            layout = self._as_before(layout, self._base)
+            layout = self._checked_against(layout, self._base)
         fields = tuple(self._field(name, stack) for name, stack in layout.items())
         if key is not None:
             self._check_scalar(key, "--key-field")
-        tags = {name: self._tag_type(name, fields) for name in self._choices.tags}
-        return Plan(Schema(fields, key is not None), self._vocabularies, key, tags)
+        tags = {name: self._tag_type(name, fields) for name in self._options.tags}
+        return TablePlan(Schema(fields, key is not None), self._vocabularies, key, tags)
 
     def _check_names(self, names: Sequence[str]) -> None:
-        choices = self._choices
-        matches(choices.columns, names, "--columns")
-        matches(choices.categorical, names, "--categorical")
-        matches([given for given, _ in choices.types], [*names, *choices.stacks], "--dtype")
-        for patterns in choices.stacks.values():
+        options = self._options
+        matches(options.columns, names, "--columns")
+        matches(options.categorical, names, "--categorical")
+        matches([given for given, _ in options.types], [*names, *options.stacks], "--dtype")
+        for patterns in options.stacks.values():
             matches(patterns, names, "--stack")
-        for flag, given in (("--key-field", [choices.key]), ("--tag-field", choices.tags)):
+        for flag, given in (("--key-field", [options.key]), ("--tag-field", options.tags)):
             for name in given:
                 if name is not None and name not in names:
                     raise no_such_column(flag, name, names)
 
-    def _layout(self) -> dict[str, tuple[str, ...]]:
+    def _layout(self) -> dict[str, Stack]:
         """Return each field's name and stacked columns. A stack stands where its first one did."""
         names = list(self._columns)
-        kept = set(matches(self._choices.columns, names) if self._choices.columns else names)
-        kept -= {KEY_COLUMN} if self._choices.key == KEY_COLUMN else set()
+        kept = set(matches(self._options.columns, names) if self._options.columns else names)
+        kept -= {KEY_COLUMN} if self._options.key == KEY_COLUMN else set()
         kept = kept.difference(*self._stacks.values())
-        layout: dict[str, tuple[str, ...]] = {}
+        layout: dict[str, Stack] = {}
         for name in names:
             if name in kept and name in self._stacks:
                 raise InputError(f"--stack makes {name!r}, which is also a column. Name it anew.")
@@ -92,15 +96,13 @@ class Planner:
             layout |= {new: tuple(stack) for new, stack in self._stacks.items() if stack[0] == name}
         return layout
 
-    def _as_before(
-        self, layout: dict[str, tuple[str, ...]], base: Schema
-    ) -> dict[str, tuple[str, ...]]:
+    def _checked_against(self, layout: dict[str, Stack], base: Schema) -> dict[str, Stack]:
         old = {field.name: field.stack for field in base.fields}
         problems = [difference(list(old), list(layout))]
         problems += [difference(old[name], layout[name]) for name in old if name in layout]
         if set(self._vocabularies) != set(self._old_vocabularies):
             problems.append("has other --categorical columns")
-        if base.text_keys != (self._choices.key is not None):
+        if base.text_keys != (self._options.key is not None):
             problems.append("has a --key-field")
         if problem := next(filter(None, problems), None):
             raise InputError(
@@ -109,13 +111,13 @@ class Planner:
             )
         return old
 
-    def _field(self, name: str, stack: tuple[str, ...]) -> Field:
+    def _field(self, name: str, stack: Stack) -> Field:
         names = stack or (name,)
         old = self._old.get(name)
         given = {self._given_types.get(name) or self._given_types.get(each) for each in names}
         if old and len(given) == 1 and given - {None, old.type}:
             raise InputError(
-                f"--dtype makes {name!r} {given.pop()}, but it is {spelled(old.type)} in the "
+                f"--dtype makes {name!r} {given.pop()}, but it is {type_name(old.type)} in the "
                 "dataset. Leave it out, or pack this input elsewhere."
             )
         types = [self._type(each, name, bool(stack)) for each in names]
@@ -140,17 +142,23 @@ class Planner:
         if stacked and type not in NUMERIC:
             return self._stackable(column, field, type, given)
         if type in NUMERIC:
-            self._doubt(name, next((p.guess for p in column.parts.values() if p.guess), ""), TEXT)
-        elif type == TEXT and not (given or old) and name != self._choices.key:
-            self._doubt(name, column.why_text(), "float64")
+            if guess := next((part.guess for part in column.parts.values() if part.guess), ""):
+                self.warnings[name] = f"{guess}. To keep it as typed, pass --dtype '{name}=text'."
+        elif type == TEXT and not (given or old or name == self._options.key) and column.why_text():
+            self.warnings[name] = (
+                f"{column.why_text()}, so the whole column is kept as text. For numbers, mend it, "
+                f"or pass --dtype '{name}=float64', with --skip-bad to leave out the other rows."
+            )
         return type
 
-    def _stackable(self, column: Joined, field: str, type: ValueType, given: str | None) -> str:
+    def _stackable(
+        self, column: MergedColumn, field: str, type: ValueType, given: str | None
+    ) -> str:
         if not (column.filled or given):
             return NO_VALUES
         why = next((f" {p.why_text}." for p in column.parts.values() if p.why_text), "")
         raise InputError(
-            f"--stack {field} takes numbers, but the column {column.name!r} is {spelled(type)}."
+            f"--stack {field} takes numbers, but the column {column.name!r} is {type_name(type)}."
             f"{why} Leave it out of the stack, or give it a --dtype or --categorical."
         )
 
@@ -204,7 +212,7 @@ class Planner:
         found: set[Any] = words
         if type != TEXT:
             cells = pa.array(words, pa.string())
-            values, null, _ = as_numbers(cells, Column(type, True, typed=True), str(type))
+            values, null, _ = as_numbers(cells, ColumnInfo(type, True, from_text=True), str(type))
             found = set(values[~null].tolist())
         return Vocabulary(str(type), [*old, *sorted(found.difference(old))])
 
@@ -221,34 +229,24 @@ class Planner:
             if isinstance(part.type, dict):
                 raise InputError(
                     f"{flag} takes numbers or text, but the column {name!r} of {url} is "
-                    f"{spelled(part.type)}."
+                    f"{type_name(part.type)}."
                 )
 
-    def _check_appendable(self, column: Joined, type: ValueType) -> None:
+    def _check_appendable(self, column: MergedColumn, type: ValueType) -> None:
         """Cells that do not fit are found as they are read. This refuses what would pass unseen."""
         for part in column.filled.values():
             if type in NUMERIC:
                 fits = part.type in NUMERIC or part.misfits
             else:
-                fits = (type == TEXT and part.typed) or common_type([type, part.type], []) == type
+                holds_all = common_type([type, part.type], []) == type
+                fits = holds_all or (type == TEXT and part.from_text)
             if not fits:
                 raise self._unlike_dataset(replace(column, parts={"": part}), type)
 
-    def _unlike_dataset(self, column: Joined, type: ValueType) -> InputError:
+    def _unlike_dataset(self, column: MergedColumn, type: ValueType) -> InputError:
         why = next((f" {p.why_text}." for p in column.parts.values() if p.why_text), "")
         return InputError(
-            f"The column {column.name!r} is {spelled(type)} in the dataset, but "
-            f"{spelled(column.natural_type())} in this input.{why} Convert it with --dtype, or "
+            f"The column {column.name!r} is {type_name(type)} in the dataset, but "
+            f"{type_name(column.natural_type())} in this input.{why} Convert it with --dtype, or "
             "pack this input elsewhere."
         )
-
-    def _doubt(self, name: str, finding: str, other_type: str) -> None:
-        if not finding:
-            return
-        if other_type == TEXT:
-            self.doubts[name] = f"{finding}. To keep it as typed, pass --dtype '{name}=text'."
-        else:
-            self.doubts[name] = (
-                f"{finding}, so the whole column is kept as text. For numbers, mend it, or pass "
-                f"--dtype '{name}={other_type}', with --skip-bad to leave out rows that have none."
-            )

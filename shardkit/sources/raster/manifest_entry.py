@@ -8,8 +8,8 @@ import numpy as np
 
 from shardkit.errors import warn
 from shardkit.sources.inputs import first_few
-from shardkit.sources.raster.arrays import text
 from shardkit.sources.raster.grid import Grid
+from shardkit.sources.raster.named_arrays import text
 from shardkit.sources.raster.scene import Scene
 from shardkit.units import MB, format_size, plural
 

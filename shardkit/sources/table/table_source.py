@@ -1,9 +1,9 @@
-"""The two passes over a set of tables."""
+"""The source that surveys a set of tables, and then converts their rows into blocks."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -12,69 +12,61 @@ from shardkit.errors import InputError, warn
 from shardkit.format.manifest import ROWS_LAYOUT, Manifest
 from shardkit.format.rows import MEMBER_OVERHEAD_BYTES
 from shardkit.format.rows_schema import FLOATS, INTEGERS, Schema, holds
+from shardkit.sources.compressed import Advance
 from shardkit.sources.drafts import Draft
 from shardkit.sources.inputs import InputFile, first_few
 from shardkit.sources.protocols import About, Log, Request, RowSource
-from shardkit.sources.table.blocks import Conversion, RowsDraft
-from shardkit.sources.table.columns import Choices
+from shardkit.sources.table import PARQUET_SUFFIXES
+from shardkit.sources.table.blocks import RowConversion, RowsDraft
 from shardkit.sources.table.delimited import survey_delimited
-from shardkit.sources.table.parquet import MAGIC, ParquetTable
-from shardkit.sources.table.plan import Planner
-from shardkit.sources.table.rows import Rows, blocks
-from shardkit.sources.table.survey import (
-    Advance,
-    Cells,
-    Stretch,
-    Table,
-    TooManyCategories,
-    Vocabularies,
-)
+from shardkit.sources.table.options import TableOptions
+from shardkit.sources.table.parquet import ParquetTable
+from shardkit.sources.table.schema_builder import SchemaBuilder
+from shardkit.sources.table.shuffle_rows import RowArrays, blocks
+from shardkit.sources.table.survey import Cells, Section, TableFile, TooManyCategories, Vocabularies
 from shardkit.threads import ThreadPool, map_ahead
 from shardkit.units import plural
 
-# Each thread holds a chunk in several forms, and beyond these, reading the file sets the pace.
-_MOST_THREADS = 6
 _MOST_WARNINGS = 5
 _WIDE_COLUMNS = 16
 
 
-class Part(NamedTuple):
+class TablePart(NamedTuple):
     table: int
-    stretch: Stretch
+    section: Section
 
 
-class TableSource(RowSource[Part]):
+class TableSource(RowSource[TablePart]):
     def __init__(self, files: Sequence[InputFile], request: Request) -> None:
-        options = request.options
+        given = request.options
         # The packer refuses to append rows to other samples, and says why.
         base = request.base if request.base and request.base.layout == ROWS_LAYOUT else None
-        choices = Choices.parse(options, base)
-        self._choices = choices = replace(choices, threads=min(choices.threads, _MOST_THREADS))
-        self._block_bytes, self._compressed = options.block_bytes, options.zstd_level is not None
+        self._options = options = TableOptions.parse(given, base)
+        self._block_bytes, self._compressed = given.block_bytes, given.zstd_level is not None
         self.stamp = b"".join(file.stamp() for file in files)
-        self._tables, words = _survey_all(files, choices, request)
+        self._tables, words = _survey_all(files, options, request)
         notes = _notes(self._tables)
         for note in notes:
             request.progress.note(note)
-        _warn([doubt for table in self._tables for doubt in table.doubts])
-        planner = Planner(self._tables, choices, base)
-        self._plan = planner.plan(words)
-        _warn(list(planner.doubts.values()))
+        _warn([warning for table in self._tables for warning in table.warnings])
+        builder = SchemaBuilder(self._tables, options, base)
+        self._plan = builder.plan(words)
+        _warn(list(builder.warnings.values()))
         start = base.source.get("rows_read", base.samples) if base else 0
         self._first_rows = list(accumulate((table.rows for table in self._tables), initial=start))
-        self.parts = [Part(n, each) for n, t in enumerate(self._tables) for each in t.stretches]
+        self.parts = [TablePart(n, each) for n, t in enumerate(self._tables) for each in t.sections]
         self.about = About(
             metadata=self._metadata(base),
             schema=self._plan.schema.to_json(),
             summary=[*notes, *_describe(self._plan.schema)],
         )
-        if not choices.skip_bad:
+        if not options.skip_bad:
             self._fail_early()
 
-    def size(self, part: Part) -> int:
-        return part.stretch.stored_bytes
+    def size(self, part: TablePart) -> int:
+        return part.section.stored_bytes
 
-    def drafts(self, parts: Sequence[Part], log: Log, seed: str | None) -> Iterator[Draft]:
+    def drafts(self, parts: Sequence[TablePart], log: Log, seed: str | None) -> Iterator[Draft]:
         fields = self._plan.schema.fields
         members = 1 + len(fields) + sum(field.nulls and field.numeric for field in fields)
         # A table with a thousand fields would fill a block with their headers alone.
@@ -82,22 +74,22 @@ class TableSource(RowSource[Part]):
         for rows in blocks(self._rows(parts, log), room, seed):
             yield RowsDraft(rows, self._plan, self._compressed)
 
-    def _rows(self, parts: Iterable[Part], log: Log) -> Iterator[Rows]:
+    def _rows(self, parts: Iterable[TablePart], log: Log) -> Iterator[RowArrays]:
         codes = {
             name: {value: code for code, value in enumerate(vocabulary.values)}
             for name, vocabulary in self._plan.vocabularies.items()
         }
 
-        def convert(task: tuple[int, Callable[[], Cells]]) -> tuple[Rows, list[str]]:
+        def convert(task: tuple[int, Callable[[], Cells]]) -> tuple[RowArrays, list[str]]:
             table, cells = task
             columns, first_row = self._tables[table].columns, self._first_rows[table]
-            conversion = Conversion(cells(), columns, self._plan, codes, first_row)
+            conversion = RowConversion(cells(), columns, self._plan, codes, first_row)
             return conversion.rows, conversion.problems()
 
         tasks = (
             (n, cells) for n, each in parts for cells in self._tables[n].read(each, log.advance)
         )
-        with ThreadPool(threads := self._choices.threads) as pool:
+        with ThreadPool(threads := self._options.threads) as pool:
             for rows, problems in map_ahead(pool, convert, tasks, threads):
                 for problem in problems:
                     log.bad(problem)
@@ -112,7 +104,7 @@ class TableSource(RowSource[Part]):
                 for _ in self._rows(parts, Log(skip_bad=False)):
                     pass
 
-    def _seems_to_fit(self, table: Table) -> bool:
+    def _seems_to_fit(self, table: TableFile) -> bool:
         for field in self._plan.schema.fields:
             for name in set(field.columns).difference(self._plan.vocabularies):
                 column = table.columns[name]
@@ -126,7 +118,7 @@ class TableSource(RowSource[Part]):
         vocabularies = {name: list(each.values) for name, each in self._plan.vocabularies.items()}
         optional = {
             "key_field": self._plan.key,
-            "columns": list(self._choices.columns) or None,
+            "columns": list(self._options.columns) or None,
             "vocabularies": vocabularies or None,
         }
         given = {key: value for key, value in optional.items() if value is not None}
@@ -134,18 +126,18 @@ class TableSource(RowSource[Part]):
 
 
 def _survey_all(
-    files: Sequence[InputFile], choices: Choices, request: Request
-) -> tuple[list[Table], Vocabularies]:
+    files: Sequence[InputFile], options: TableOptions, request: Request
+) -> tuple[list[TableFile], Vocabularies]:
     progress, here = request.progress, request.map is map
     sizes = list(map(_size, files))
     progress.start("Surveying", sum(sizes))
-    survey = partial(_survey, choices, progress.advance if here else None)
+    survey = partial(_survey, options, progress.advance if here else None)
     tables, words = [], Vocabularies()
     for size, found in zip(sizes, request.map(survey, files), strict=True):
         progress.advance(0 if here else size)
         for problem in [found] if isinstance(found, str) else found.bad:
             request.log.bad(problem)
-        if isinstance(found, Table) and found.rows > len(found.bad):
+        if isinstance(found, TableFile) and found.rows > len(found.bad):
             for name in list(found.vocabularies):
                 words.add(name, found.vocabularies.pop(name))
             found.bad.clear()
@@ -164,25 +156,28 @@ def _size(file: InputFile) -> int:
     return 0
 
 
-def _survey(choices: Choices, advance: Advance | None, file: InputFile) -> Table | str:
+def survey_file(file: InputFile, options: TableOptions, advance: Advance) -> TableFile:
+    """Survey a file as Parquet if its name or its first bytes say so, and else as text."""
+    with file.open() as stored:
+        has_magic = re.match(rb"PAR1[\x00-\x1f]", stored.read(5))
+    if not (has_magic or file.name.lower().endswith(PARQUET_SUFFIXES)):
+        return survey_delimited(file, options, advance)
+    table = ParquetTable(file)
+    table.survey(options, advance)
+    return table
+
+
+def _survey(options: TableOptions, advance: Advance | None, file: InputFile) -> TableFile | str:
     """Return the surveyed file, or what is wrong with it as a whole."""
-    advance = advance or (lambda _: None)
     try:
-        with file.open() as stored:
-            magic = stored.read(len(MAGIC) + 1)
-        named = file.name.lower().endswith((".parquet", ".parq", ".pq"))
-        if not (named or (magic.startswith(MAGIC) and magic[-1] < ord(" "))):
-            return survey_delimited(file, choices, advance)
-        table = ParquetTable(file)
-        table.survey(choices, advance)
+        return survey_file(file, options, advance or (lambda _: None))
     except TooManyCategories:
         raise
     except InputError as error:
         return str(error)
-    return table
 
 
-def _notes(tables: Sequence[Table]) -> list[str]:
+def _notes(tables: Sequence[TableFile]) -> list[str]:
     """Say what was detected, once for all the files that are alike."""
     alike: dict[str, list[str]] = {}
     for table in tables:
@@ -192,10 +187,10 @@ def _notes(tables: Sequence[Table]) -> list[str]:
     return notes[: 2 * _MOST_WARNINGS]
 
 
-def _warn(doubts: Sequence[str]) -> None:
-    for doubt in doubts[:_MOST_WARNINGS]:
-        warn(doubt)
-    if rest := doubts[_MOST_WARNINGS:]:
+def _warn(warnings: Sequence[str]) -> None:
+    for warning in warnings[:_MOST_WARNINGS]:
+        warn(warning)
+    if rest := warnings[_MOST_WARNINGS:]:
         warn(f"{plural(len(rest), 'more warning')} of this kind. The last: {rest[-1]}")
 
 

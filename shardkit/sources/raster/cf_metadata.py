@@ -1,4 +1,4 @@
-"""The metadata of a named array, from its attributes and the arrays beside it."""
+"""A named array with its metadata, which the CF conventions keep in and beside it."""
 
 import math
 import re
@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from shardkit.sources.raster.arrays import Axes, Variable, text
+from shardkit.sources.inputs import InputFile
+from shardkit.sources.raster import named_arrays
+from shardkit.sources.raster.named_arrays import ArrayOptions, Axes, Variable, text
 
 Values = Callable[[Variable], Any]
 """Reads a small array whole."""
@@ -25,22 +27,25 @@ _WAVELENGTHS = re.compile(r"(.*[/_])?(wave?len(gth)?s?|wavelength_\w+|wl|wvl)", 
 _MOST_MAPPING_ITEMS = 16
 
 
-def array_metadata(
-    variable: Variable, axes: Axes, others: Sequence[Variable], values: Values
-) -> dict[str, Any]:
+def choose_array(
+    file: InputFile, variables: Sequence[Variable], options: ArrayOptions, values: Values
+) -> tuple[Variable, Axes, dict[str, Any]]:
+    """Return the array to read among a file's, with its axes and its metadata."""
+    variable = named_arrays.choose_variable(file, variables, options)
+    axes = named_arrays.find_axes(file, variable, options)
     metadata: dict[str, Any] = {"variable": variable.name}
     for ours, names in _ATTRIBUTES.items():
         metadata[ours] = next(
             (variable.attributes[n] for n in names if n in variable.attributes), None
         )
     bands = axes.pick(variable.shape).bands
-    for other in others:
+    for other in variables:
         if _WAVELENGTHS.fullmatch(other.name) and math.prod(other.shape) == bands > 1:
             metadata["wavelengths"] = np.ravel(values(other))
             metadata["wavelength_units"] = other.attributes.get("units")
             break
     folder = variable.name[: variable.name.rfind("/") + 1]
-    beside = {each.name.removeprefix(folder): each for each in others}
+    beside = {each.name.removeprefix(folder): each for each in variables}
     if mapping := beside.get(text(variable.attributes.get("grid_mapping", ""))):
         attributes = mapping.attributes
         metadata["crs"] = attributes.get("crs_wkt", attributes.get("spatial_ref"))
@@ -49,8 +54,9 @@ def array_metadata(
             metadata["grid_mapping"] = {name: attributes[name] for name in small}
     if variable.dimensions:
         y, x = (beside.get(variable.dimensions[place]) for place in axes.places[:2])
-        metadata["transform"] = _transform(_spacing(y, values), _spacing(x, values))
-    return metadata
+        if (down := _spacing(y, values)) and (across := _spacing(x, values)):
+            metadata["transform"] = [across[1], 0.0, across[0], 0.0, down[1], down[0]]
+    return variable, axes, metadata
 
 
 def _spacing(coordinate: Variable | None, values: Values) -> tuple[float, float] | None:
@@ -65,7 +71,3 @@ def _spacing(coordinate: Variable | None, values: Values) -> tuple[float, float]
     step = (centres[-1] - centres[0]) / (len(centres) - 1)
     is_even = step and np.allclose(np.diff(centres), step, rtol=0.01, atol=0)
     return (centres[0] - step / 2, step) if is_even else None
-
-
-def _transform(y: tuple[float, float] | None, x: tuple[float, float] | None) -> list[float] | None:
-    return [x[1], 0.0, x[0], 0.0, y[1], y[0]] if y and x else None

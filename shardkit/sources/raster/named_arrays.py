@@ -39,7 +39,7 @@ class Variable:
 
 
 @dataclass(frozen=True, slots=True)
-class Wanted:
+class ArrayOptions:
     """What the options say about the array to read."""
 
     variable: str | None = None
@@ -76,32 +76,34 @@ class Axes:
         return values if values.ndim == 3 else values[:, :, None]
 
 
-def choose_variable(file: InputFile, variables: Sequence[Variable], wanted: Wanted) -> Variable:
-    """Return the one that is asked for; else the only cube, or with no cube the only image."""
+def choose_variable(
+    file: InputFile, variables: Sequence[Variable], options: ArrayOptions
+) -> Variable:
+    """Return the one that is asked for, or else the only one with three axes, or with two."""
     arrays = [each for each in variables if len(each.shape) >= 2 and all(each.shape)]
-    option = f"--labels {file.name}:NAME" if wanted.labels_of else "--variable NAME"
-    if wanted.variable is not None:
-        name = wanted.variable.strip("/")
+    option = f"--labels {file.name}:NAME" if options.labels_of else "--variable NAME"
+    if options.variable is not None:
+        name = options.variable.strip("/")
         fitting = [each for each in arrays if each.name == name]
         fitting = fitting or [each for each in arrays if each.name.endswith("/" + name)]
     else:
-        arrays = [each for each in arrays if each.name != wanted.other_than]
-        fitting = _likely(arrays, wanted) or arrays
+        arrays = [each for each in arrays if each.name != options.other_than]
+        fitting = _likely(arrays, options) or arrays
     if len(fitting) == 1:
         return fitting[0]
     if not arrays:
         raise InputError(
             f"{file.url} holds no array of numbers with two axes or more "
-            + ("for the labels." if wanted.labels_of else "(--from files would keep it as it is).")
+            + ("for the labels." if options.labels_of else "(--from files would keep it as it is).")
         )
-    problem = "several arrays" if fitting else f"no array {wanted.variable!r}"
+    problem = "several arrays" if fitting else f"no array {options.variable!r}"
     choices = first_few(
-        map(str, fitting if fitting and (wanted.variable or wanted.labels_of) else arrays), 40
+        map(str, fitting if fitting and (options.variable or options.labels_of) else arrays), 40
     )
     raise InputError(f"{file.url} holds {problem}. Choose with {option} among: {choices}.")
 
 
-def _likely(arrays: list[Variable], wanted: Wanted) -> list[Variable]:
+def _likely(arrays: list[Variable], options: ArrayOptions) -> list[Variable]:
     # By the CF conventions, these attributes name arrays that only describe another.
     describing = " ".join(
         text(each.attributes.get(name, "")) for each in arrays for name in ("coordinates", "bounds")
@@ -113,12 +115,12 @@ def _likely(arrays: list[Variable], wanted: Wanted) -> list[Variable]:
         and each.name.rpartition("/")[2] not in describing
         and not each.name.endswith(("_bnds", "_bounds"))
     ]
-    if scene := wanted.labels_of:
+    if scene := options.labels_of:
         return [each for each in images if {scene.height, scene.width} <= set(each.shape)]
     return [each for each in images if each.long_axes > 2] or images
 
 
-def find_axes(file: InputFile, variable: Variable, wanted: Wanted) -> Axes:
+def find_axes(file: InputFile, variable: Variable, options: ArrayOptions) -> Axes:
     shape, what = variable.shape, f"{file.url}: the array {variable}"
     roles = [_role(name) for name in variable.dimensions] or [""] * len(shape)
     kept = list(range(len(shape)))
@@ -128,8 +130,8 @@ def find_axes(file: InputFile, variable: Variable, wanted: Wanted) -> Axes:
     if len(kept) not in (2, 3) or not all(shape):
         raise InputError(f"{what} is no raster: expected height, width and perhaps bands.")
     named = _order_by_names([roles[place] for place in kept])
-    order = named or _unnamed_order([shape[place] for place in kept], wanted)
-    if len(kept) == 3 and wanted.axes not in (None, order) and not wanted.labels_of:
+    order = named or _unnamed_order([shape[place] for place in kept], options)
+    if len(kept) == 3 and options.axes not in (None, order) and not options.labels_of:
         warn(f"{what} names its axes ({', '.join(variable.dimensions)}), so --axes is not used.")
     return Axes(tuple(kept[order.index(role)] for role in "hwc" if role in order), len(shape))
 
@@ -148,18 +150,18 @@ def _order_by_names(roles: list[str]) -> str | None:
     return None
 
 
-def _unnamed_order(shape: list[int], wanted: Wanted) -> str:
+def _unnamed_order(shape: list[int], options: ArrayOptions) -> str:
     if len(shape) == 2:
         return "hw"
-    if scene := wanted.labels_of:
+    if scene := options.labels_of:
         fits = {"hwc": tuple(shape[:2]) == scene[:2], "chw": tuple(shape[1:]) == scene[:2]}
-        return max((wanted.axes or "hwc", "hwc", "chw"), key=fits.__getitem__)
-    if not wanted.axes and shape[0] <= 16 < min(shape[1:]):
+        return max((options.axes or "hwc", "hwc", "chw"), key=fits.__getitem__)
+    if not options.axes and shape[0] <= 16 < min(shape[1:]):
         warn(
             f"An array of {' x '.join(map(str, shape))} is read as height x width x bands. "
             "If its bands come first, pass --axes chw."
         )
-    return wanted.axes or "hwc"
+    return options.axes or "hwc"
 
 
 def text(value: Any) -> str:

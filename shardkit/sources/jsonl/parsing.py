@@ -16,8 +16,8 @@ _NOT_JSON = {
     "```": "a Markdown fence",
 }
 
-Found = tuple[int, bytes, Any]
-"""A record's line, its text, and its value or else a `Problem`."""
+ParsedRecord = tuple[int, bytes, Any]
+"""A record's line, its text, and its value or else a `BadRecord`."""
 
 scan: Callable[[str, int], tuple[Any, int]] = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
 """Parses the value at a position and returns its end, at half the cost of `json.loads`."""
@@ -25,7 +25,7 @@ SCAN_ERRORS = (ValueError, StopIteration, RecursionError)
 
 
 @dataclass(frozen=True, slots=True)
-class Problem:
+class BadRecord:
     reason: str
     column: int = 1
 
@@ -33,8 +33,8 @@ class Problem:
         return f"{url}, line {line}, column {self.column}: {self.reason}."
 
 
-TOO_LONG = Problem(f"the record is longer than the limit of {MAX_RECORD_BYTES // MiB} MiB")
-TOO_DEEP = Problem(f"the record is nested deeper than the limit of {MAX_NESTING} levels")
+TOO_LONG = BadRecord(f"the record is longer than the limit of {MAX_RECORD_BYTES // MiB} MiB")
+TOO_DEEP = BadRecord(f"the record is nested deeper than the limit of {MAX_NESTING} levels")
 NOT_DECODED = (
     "a character is in another encoding than the file is read in, which is UTF-8 unless "
     "--encoding names one, such as cp1252 or gbk"
@@ -70,8 +70,8 @@ def unexpected(expected: str, text: str, position: int) -> str:
     return f"this is not JSON: expected {expected}, found {shown}{cause}"
 
 
-def is_too_deep(value: Any) -> bool:
-    level = [value]
+def is_too_deep(data: bytes, value: Any) -> bool:
+    level = [value] if may_be_too_deep(data) else []
     for _ in range(MAX_NESTING + 1):
         level = [each for each in level if type(each) is dict or type(each) is list]
         if not level:

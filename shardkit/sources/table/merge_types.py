@@ -9,22 +9,22 @@ from shardkit.errors import InputError
 from shardkit.format.rows_schema import FLOATS, INTEGERS, ValueType, holds
 from shardkit.format.rows_values import split_type
 from shardkit.sources.inputs import first_few
-from shardkit.sources.table.arrow_types import spelled
-from shardkit.sources.table.columns import TEXT
-from shardkit.sources.table.survey import NO_VALUES, Column, Table, joined_range
+from shardkit.sources.table.arrow_types import NO_VALUES, TEXT, type_name
+from shardkit.sources.table.numbers import EXACT_IN_FLOAT
+from shardkit.sources.table.survey import ColumnInfo, TableFile, joined_range
 
 _UNITS = ("s", "ms", "us", "ns")
 
 
 @dataclass(frozen=True, slots=True)
-class Joined:
+class MergedColumn:
     """A column in each file, by the file's URL."""
 
     name: str
-    parts: Mapping[str, Column]
+    parts: Mapping[str, ColumnInfo]
 
     @property
-    def filled(self) -> dict[str, Column]:
+    def filled(self) -> dict[str, ColumnInfo]:
         return {url: part for url, part in self.parts.items() if part.type != NO_VALUES}
 
     @property
@@ -36,20 +36,20 @@ class Joined:
 
     def has_nulls(self, type: ValueType) -> bool:
         if type == TEXT:
-            return any(part.nulls and not part.typed for part in self.parts.values())
+            return any(part.nulls and not part.from_text for part in self.parts.values())
         # Parquet's text can say `NA`, and was not searched for it.
-        parsed = any(part.type == TEXT and not part.typed for part in self.parts.values())
+        parsed = any(part.type == TEXT and not part.from_text for part in self.parts.values())
         return parsed or any(part.nulls for part in self.parts.values())
 
     def natural_type(self) -> ValueType:
-        """Return the type that holds every value. Typed cells can always stay text."""
+        """Return the type that holds every value. Cells of text files can always stay text."""
         filled = self.filled
         types = [part.type for part in filled.values()]
         if not types:
-            return TEXT if any(part.typed for part in self.parts.values()) else NO_VALUES
+            return TEXT if any(part.from_text for part in self.parts.values()) else NO_VALUES
         if common := common_type(types, [part.range for part in filled.values()]):
             return common
-        if all(part.typed or part.type == TEXT for part in filled.values()):
+        if all(part.from_text or part.type == TEXT for part in filled.values()):
             return TEXT
         raise InputError(
             f"{self._disagreement()}. Choose one type with --dtype, or leave it out with --columns."
@@ -67,7 +67,7 @@ class Joined:
         return reasons[0] if reasons else self._disagreement() if mixed else ""
 
     def _disagreement(self) -> str:
-        first_of = {spelled(part.type): url for url, part in reversed(self.filled.items())}
+        first_of = {type_name(part.type): url for url, part in reversed(self.filled.items())}
         listed = " and ".join(f"{type} in {url}" for type, url in reversed(first_of.items()))
         return f"The column {self.name!r} is {listed}"
 
@@ -82,7 +82,7 @@ def common_type(
     if all(type in (*INTEGERS, *FLOATS) for type in types):
         promoted = np.result_type(*set(map(str, types))).name
         if any(type in FLOATS for type in types):
-            return promoted if max(-low, high) <= 2**53 else None
+            return promoted if max(-low, high) <= EXACT_IN_FLOAT else None
         candidates = [promoted] if promoted in INTEGERS else ["int64", "uint64"]
         return next((name for name in candidates if holds(name, low, high)), None)
     split = [split_type(str(type)) for type in types]
@@ -92,7 +92,7 @@ def common_type(
     return None
 
 
-def join(tables: Sequence[Table]) -> dict[str, Joined]:
+def join(tables: Sequence[TableFile]) -> dict[str, MergedColumn]:
     """Match the files' columns by name, in the order of the first file."""
     first = tables[0]
     for table in tables[1:]:
@@ -102,7 +102,7 @@ def join(tables: Sequence[Table]) -> dict[str, Joined]:
                 "all files have with --columns, or pack the files apart."
             )
     return {
-        name: Joined(name, {table.file.url: table.columns[name] for table in tables})
+        name: MergedColumn(name, {table.file.url: table.columns[name] for table in tables})
         for name in first.columns
     }
 

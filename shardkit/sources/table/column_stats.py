@@ -1,4 +1,4 @@
-"""What a column of typed cells holds, measured a chunk at a time."""
+"""Statistics of a text file's column, gathered a chunk at a time, from which its type follows."""
 
 import re
 from collections.abc import Callable
@@ -13,10 +13,9 @@ from shardkit.sources.table import numbers
 from shardkit.sources.table.numbers import COMMA, OTHER_MARK, POINT, Mask, Numerals, mask
 from shardkit.sources.table.survey import joined_range
 
-Oddity = Literal["misfit", "leading zero", "plus", "huge", "overflow", "grouped", "comma"]
+Anomaly = Literal["misfit", "leading zero", "plus", "huge", "overflow", "grouped", "comma"]
 Trait = Literal["fraction", "decimal mark", "plainly float"]
 
-_EXACT_IN_FLOAT = 2**53
 _PROBED_CELLS = 16
 _NO_THOUSANDS_POINT = re.compile(r"\.(?!\d{3}(?!\d))|^-?0\.")
 _BEYOND_ANY_INTEGER = 10**30
@@ -27,20 +26,20 @@ _DRESSED_NUMBER = (
 )
 
 
-class Cell(NamedTuple):
+class CellExample(NamedTuple):
     at: int
-    """Its row in a chunk; once that is added to a file's profile, its line."""
+    """Its row in a chunk; once that is added to a file's statistics, its line."""
     text: str
 
 
 @dataclass(slots=True)
-class Reading:
-    """A column under one decimal mark."""
+class NumberStats:
+    """What a column's numbers look like, if they are read with one of the decimal marks."""
 
     numbers: int = 0
     range: tuple[int, int] | None = None
     traits: set[Trait] = field(default_factory=set)
-    first: dict[Oddity, Cell] = field(default_factory=dict)
+    first: dict[Anomaly, CellExample] = field(default_factory=dict)
 
     @property
     def fits(self) -> bool:
@@ -50,13 +49,13 @@ class Reading:
         self.numbers += other.numbers
         self.range = joined_range([self.range, other.range])
         self.traits |= other.traits
-        for oddity, cell in other.first.items():
-            if oddity not in self.first:
-                self.first[oddity] = Cell(line_of(cell.at), cell.text)
+        for anomaly, cell in other.first.items():
+            if anomaly not in self.first:
+                self.first[anomaly] = CellExample(line_of(cell.at), cell.text)
 
 
 @dataclass(slots=True)
-class Profile:
+class ColumnStats:
     values: int = 0
     """Cells that are not missing."""
     missing: int = 0
@@ -64,8 +63,8 @@ class Profile:
     like_numbers: int = 0
     """Numbers, and cells that a person would take for one."""
     blank: bool = True
-    readings: dict[str, Reading] = field(
-        default_factory=lambda: {POINT: Reading(), COMMA: Reading()}
+    readings: dict[str, NumberStats] = field(
+        default_factory=lambda: {POINT: NumberStats(), COMMA: NumberStats()}
     )
 
     def add(self, other: Self, line_of: Callable[[int], int]) -> None:
@@ -78,13 +77,13 @@ class Profile:
             reading.add(other.readings[mark], line_of)
 
 
-def profile(cells: pa.Array) -> Profile:
+def column_stats(cells: pa.Array) -> ColumnStats:
     found = numbers.numerals(cells, POINT)
     point = _reading(cells, found, POINT)
     misfits = 0 if found.misfits is None else int(found.misfits.sum())
     values = point.numbers + misfits
     blank = not values and not pc.max(pc.binary_length(pc.utf8_trim_whitespace(cells))).as_py()
-    result = Profile(values, len(cells) - values, 0, point.numbers, blank)
+    result = ColumnStats(values, len(cells) - values, 0, point.numbers, blank)
     result.readings = {POINT: point, COMMA: _comma_reading(cells, point)}
     if found.misfits is not None:
         others = cells.filter(found.misfits)
@@ -94,20 +93,20 @@ def profile(cells: pa.Array) -> Profile:
     return result
 
 
-def _comma_reading(cells: pa.Array, point: Reading) -> Reading:
+def _comma_reading(cells: pa.Array, point: NumberStats) -> NumberStats:
     if point.fits:  # Then a few cells nearly always show that the other mark does not.
         for row, cell in enumerate(cells[:_PROBED_CELLS].to_pylist()):
             if _NO_THOUSANDS_POINT.search(cell):
-                return Reading(first={"misfit": Cell(row, cell[:100])})
+                return NumberStats(first={"misfit": CellExample(row, cell[:100])})
     if not numbers.holds_any(numbers.characters(cells), b".,"):
         return point
     return _reading(cells, numbers.numerals(cells, COMMA), COMMA)
 
 
-def _reading(cells: pa.Array, found: Numerals, mark: str) -> Reading:
+def _reading(cells: pa.Array, found: Numerals, mark: str) -> NumberStats:
     text = found.text
-    reading = Reading(len(text) - text.null_count)
-    places: dict[Oddity, Mask | None] = {"misfit": found.misfits}
+    reading = NumberStats(len(text) - text.null_count)
+    places: dict[Anomaly, Mask | None] = {"misfit": found.misfits}
     if reading.numbers:
         characters = numbers.characters(text)
         as_typed = characters if text is cells else numbers.characters(cells)
@@ -120,27 +119,27 @@ def _reading(cells: pa.Array, found: Numerals, mark: str) -> Reading:
         places |= {"leading zero": numbers.has_leading_zero(text), **_sizes(found, reading)}
         if "fraction" not in reading.traits and b"+" in characters:
             places["plus"] = numbers.matching(text, r"^\+")
-        marks: dict[Oddity, str] = {"comma": COMMA, "grouped": OTHER_MARK[mark]}
-        for oddity, sign in marks.items():
+        marks: dict[Anomaly, str] = {"comma": COMMA, "grouped": OTHER_MARK[mark]}
+        for anomaly, sign in marks.items():
             if sign.encode() in as_typed:
-                places[oddity] = numbers.matching(cells, f"[{sign}]") & mask(text.is_valid())
-    for oddity, where in places.items():
+                places[anomaly] = numbers.matching(cells, f"[{sign}]") & mask(text.is_valid())
+    for anomaly, where in places.items():
         if where is not None and where.any():
-            reading.first[oddity] = _first(cells, where)
+            reading.first[anomaly] = _first(cells, where)
     return reading
 
 
-def _sizes(found: Numerals, reading: Reading) -> dict[Oddity, Mask]:
+def _sizes(found: Numerals, reading: NumberStats) -> dict[Anomaly, Mask]:
     """Set the range of whole numbers, and find the cells that a float would not hold."""
     values = found.floats.to_numpy(zero_copy_only=False)
-    large = np.abs(values) >= _EXACT_IN_FLOAT
+    large = np.abs(values) >= numbers.EXACT_IN_FLOAT
     whole = "fraction" not in reading.traits
     if not large.any():
         reading.range = (int(np.nanmin(values)), int(np.nanmax(values))) if whole else None
         return {}
     if whole:
         reading.range = _exact_range(found.text)
-    at_limit = numbers.matching(found.text, f"^[+-]?{_EXACT_IN_FLOAT}$")
+    at_limit = numbers.matching(found.text, f"^[+-]?{numbers.EXACT_IN_FLOAT}$")
     return {
         "huge": large & ~at_limit & numbers.matching(found.text, numbers.WHOLE),
         "overflow": np.isinf(values) & ~numbers.matching(found.text, "[nN]"),
@@ -154,6 +153,6 @@ def _exact_range(text: pa.Array) -> tuple[int, int]:
     return low, high
 
 
-def _first(cells: pa.Array, where: Mask) -> Cell:
+def _first(cells: pa.Array, where: Mask) -> CellExample:
     row = int(where.argmax())
-    return Cell(row, cells[row].as_py()[:100])
+    return CellExample(row, cells[row].as_py()[:100])

@@ -1,4 +1,4 @@
-"""The type of each column of a text file, from the profiles of all of them.
+"""The type of each column of a text file, from the statistics of all of them.
 
 Where a number could be misread, the column stays text as it was typed, and the user is told.
 """
@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from shardkit.format.rows_schema import holds
-from shardkit.sources.table.columns import TEXT
+from shardkit.sources.table.arrow_types import NO_VALUES, TEXT
+from shardkit.sources.table.column_stats import Anomaly, ColumnStats, NumberStats
 from shardkit.sources.table.numbers import COMMA, OTHER_MARK, POINT
-from shardkit.sources.table.profiles import Oddity, Profile, Reading
-from shardkit.sources.table.survey import NO_VALUES, Column, shown
+from shardkit.sources.table.survey import ColumnInfo, shown
 
-_REASONS: dict[Oddity, str] = {
+_REASONS: dict[Anomaly, str] = {
     "misfit": "which is no number",
     "leading zero": "which has a leading zero",
     "plus": "whose plus sign would be lost",
@@ -24,47 +24,49 @@ _REASONS: dict[Oddity, str] = {
 _USUAL_IN_TEXT = ("leading zero", "plus")
 
 
-def judge(profiles: Mapping[str, Profile], url: str, delimiter: str) -> dict[str, Column]:
+def infer_columns(
+    stats: Mapping[str, ColumnStats], url: str, delimiter: str
+) -> dict[str, ColumnInfo]:
     evident = {
         mark
-        for profile in profiles.values()
-        for mark, reading in profile.readings.items()
-        if reading.fits and "decimal mark" in reading.traits and not _fits_both(profile)
+        for column in stats.values()
+        for mark, reading in column.readings.items()
+        if reading.fits and "decimal mark" in reading.traits and not _fits_both(column)
     }
-    file = _File(url, delimiter, frozenset(evident))
-    return {name: file.column(name, profile) for name, profile in profiles.items()}
+    file = _TypeInference(url, delimiter, frozenset(evident))
+    return {name: file.column(name, column) for name, column in stats.items()}
 
 
-def _fits_both(profile: Profile) -> bool:
-    return all(reading.fits for reading in profile.readings.values())
+def _fits_both(column: ColumnStats) -> bool:
+    return all(reading.fits for reading in column.readings.values())
 
 
 @dataclass(frozen=True, slots=True)
-class _File:
+class _TypeInference:
     url: str
     delimiter: str
     marks: frozenset[str]
     """The decimal marks of the columns that can be read in only one way."""
 
-    def column(self, name: str, profile: Profile) -> Column:
-        nulls = profile.missing > 0
-        if profile.booleans == profile.values:
-            return Column("bool" if profile.values else NO_VALUES, nulls, typed=True)
-        mark = self._mark(profile)
-        reading = profile.readings[mark]
+    def column(self, name: str, column: ColumnStats) -> ColumnInfo:
+        nulls = column.missing > 0
+        if column.booleans == column.values:
+            return ColumnInfo("bool" if column.values else NO_VALUES, nulls, from_text=True)
+        mark = self._mark(column)
+        reading = column.readings[mark]
         whole = None if "fraction" in reading.traits else reading.range
         type = _integer_type(whole) if whole else "float64"
         why_text, surprising = "", False
-        if oddity := self._oddity(reading, mark, type):
-            type, why_text = TEXT, f"{self._holds(name, reading, oddity)}, {_REASONS[oddity]}"
-            mostly_numbers = 2 * max(profile.like_numbers, reading.numbers) >= profile.values
+        if anomaly := self._anomaly(reading, mark, type):
+            type, why_text = TEXT, f"{self._holds(name, reading, anomaly)}, {_REASONS[anomaly]}"
+            mostly_numbers = 2 * max(column.like_numbers, reading.numbers) >= column.values
             surprising = mostly_numbers and not any(o in reading.first for o in _USUAL_IN_TEXT)
-        guess = self._guess(name, profile, mark)
+        guess = self._guess(name, column, mark)
         misfits = not reading.fits
-        return Column(type, nulls, whole, True, mark, misfits, why_text, surprising, guess)
+        return ColumnInfo(type, nulls, whole, True, mark, misfits, why_text, surprising, guess)
 
-    def _mark(self, profile: Profile) -> str:
-        point, comma = profile.readings[POINT], profile.readings[COMMA]
+    def _mark(self, column: ColumnStats) -> str:
+        point, comma = column.readings[POINT], column.readings[COMMA]
         if point.fits != comma.fits:
             return POINT if point.fits else COMMA
         if point.numbers != comma.numbers:
@@ -76,11 +78,11 @@ class _File:
             return POINT
         return COMMA if self.marks == {COMMA} or self.delimiter == ";" else POINT
 
-    def _oddity(self, reading: Reading, mark: str, type: str) -> Oddity | None:
+    def _anomaly(self, reading: NumberStats, mark: str, type: str) -> Anomaly | None:
         """Return what keeps the column from being read as numbers."""
         decimals = "decimal mark" in reading.traits
         lists = self.delimiter == "," or (self.delimiter != ";" and POINT in self.marks)
-        counts: dict[Oddity, bool] = {
+        counts: dict[Anomaly, bool] = {
             "misfit": True,
             "leading zero": True,
             "plus": type != "float64" and bool(reading.range and reading.range[0] >= 0),
@@ -91,8 +93,8 @@ class _File:
         }
         return next((each for each in counts if counts[each] and each in reading.first), None)
 
-    def _guess(self, name: str, profile: Profile, mark: str) -> str:
-        reading, other = profile.readings[mark], profile.readings[OTHER_MARK[mark]]
+    def _guess(self, name: str, column: ColumnStats, mark: str) -> str:
+        reading, other = column.readings[mark], column.readings[OTHER_MARK[mark]]
         if "grouped" in reading.first:
             return f"{self._holds(name, reading, 'grouped')}, read as having thousands marks"
         unsure = self.marks != {mark} and (self.delimiter == ";" or COMMA in self.marks)
@@ -102,8 +104,8 @@ class _File:
             return f"{self.url}, column {name!r} holds cells like '1e5', read as powers of ten"
         return ""
 
-    def _holds(self, name: str, reading: Reading, oddity: Oddity) -> str:
-        line, text = reading.first[oddity]
+    def _holds(self, name: str, reading: NumberStats, anomaly: Anomaly) -> str:
+        line, text = reading.first[anomaly]
         return f"{self.url}, line {line}, column {name!r} holds {shown(text)}"
 
 

@@ -1,4 +1,4 @@
-"""From the inputs and the options to scenes that are known to be usable."""
+"""Open each scene with its labels, and check that the options fit it."""
 
 from collections.abc import Sequence
 
@@ -6,12 +6,12 @@ from shardkit.errors import InputError, warn
 from shardkit.format.limits import MAX_SAMPLE_BYTES
 from shardkit.sources.inputs import InputFile, first_few
 from shardkit.sources.protocols import Request
-from shardkit.sources.raster.arrays import Wanted
-from shardkit.sources.raster.choosing import scene_files
 from shardkit.sources.raster.formats import SUFFIXES, describe
 from shardkit.sources.raster.grid import Grid
 from shardkit.sources.raster.labels import LabelFile, describe_labels, find_labels, pair_labels
+from shardkit.sources.raster.named_arrays import ArrayOptions
 from shardkit.sources.raster.scene import Scene, dropped_bands, parse_bands
+from shardkit.sources.raster.scene_files import scene_files
 from shardkit.sources.stems import distinct_stems, stem_of
 from shardkit.units import format_size
 
@@ -27,7 +27,7 @@ def open_scenes(
     scenes = []
     for name, file, label_file in zip(_names(files, taken), files, labels, strict=True):
         try:
-            raster = describe(file, Wanted(options.variable, options.axes), log)
+            raster = describe(file, ArrayOptions(options.variable, options.axes), log)
             own = describe_labels(label_file, raster, options.axes, log) if label_file else None
             scene = Scene(name, raster, own, dropped_bands(to_drop, raster))
             _check_size(scene, grid)
