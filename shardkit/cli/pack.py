@@ -20,12 +20,14 @@ if TYPE_CHECKING:
 
 _EXAMPLES = examples(
     "shardkit pack photos/ packed/",
+    "shardkit pack train/ packed/ --labels train.csv --key-field id --class-field breed",
+    "shardkit pack val.zip packed-val/ --like packed/ --check",
     "shardkit pack scans/ packed/ --from files --suffix seg.png --shard-size 1GB",
     "shardkit pack 'logs/*.csv' s3://bucket/logs --stack 'x=f*' --tag-field day",
     "shardkit pack scene.hdr patches/ --patch 32 --labels classes.tif",
 )
 
-_KINDS = "auto, files, images, tars, jsonl, table and raster"
+_KINDS = "auto, files, images, tars, jsonl, table, raster and hf"
 
 _option = click.option
 _shards, _labels, _records, _tables, _rasters = (
@@ -87,7 +89,7 @@ def pack(
 ) -> None:
     """Pack files, images, tars, JSONL, tables or rasters into shuffled shards.
 
-    Each SOURCE is a file, a folder or a quoted glob. DEST is a local folder, or s3://.
+    Each SOURCE is a file, a folder, a zip or a quoted glob. DEST is a local folder, or s3://.
 
     The dataset appears only when it is whole. After an interruption, run the same command again.
     """

@@ -20,10 +20,15 @@ from shardkit.packing.manifest import (
 from shardkit.packing.resuming import Written
 from shardkit.progress import SILENT, Progress
 from shardkit.shards.manifest import read_manifest
-from shardkit.sources.finding import find_inputs
 from shardkit.sources.items import Items
-from shardkit.sources.kinds import ITEMS, check_from, check_options, choose_kind, load_kind
-from shardkit.sources.nested import leave_out_datasets
+from shardkit.sources.kinds import (
+    ITEMS,
+    check_from,
+    check_options,
+    choose_kind,
+    list_inputs,
+    open_source,
+)
 from shardkit.sources.options import PackOptions
 from shardkit.sources.protocols import Log, Request, Source
 from shardkit.storage.opening import Url, open_store
@@ -123,19 +128,16 @@ def _open_job(given: Any, run: _Run) -> tuple[Job, int]:
             raise UsageError("from_ is for files. Leave it out to pack Python items.")
         check_options(ITEMS, options)
         return Job(ITEMS, Items(given, options, base), options), 0
-    inputs = find_inputs(paths, destination.store, options.storage_options)
-    leave_out_datasets(inputs, options)
+    inputs = list_inputs(paths, destination.store, options)
     destination.check_apart(inputs)
     for problem in inputs.unlisted:
         log.bad(problem)
     kind = choose_kind(inputs, options, progress)
-    if base and base.classes and kind not in ("images", base.source.get("kind")):
-        warn(f"The dataset has classes, but what is appended is packed as {kind} and gets none.")
     like = (
         read_manifest(open_store(options.like, options.storage_options)) if options.like else None
     )
     request = Request(inputs, options, base, log, progress, cluster.map if cluster else map, like)
-    return Job(kind, load_kind(kind).open_source(request), options), inputs.left_out
+    return Job(kind, open_source(kind, request), options), inputs.left_out
 
 
 def _paths(given: Any, options: PackOptions) -> list[str] | None:

@@ -45,15 +45,15 @@ def fetch_manifest(store: Store, prefix: str = "") -> StoredManifest | None:
     return stored
 
 
-def find_manifest(store: Store) -> Manifest | None:
+def find_manifest(store: Store, prefix: str = "") -> Manifest | None:
     """Return the manifest, or None where no dataset has been published."""
-    stored = fetch_manifest(store)
+    stored = fetch_manifest(store, prefix)
     if stored is None or stored.manifest:
         return stored.manifest if stored else None
     if stored.is_newer:
-        raise InputError(f"{store.url}/{MANIFEST_NAME}: {stored.problem}.")
+        raise InputError(f"{store.url}/{prefix}{MANIFEST_NAME}: {stored.problem}.")
     raise CorruptDataError(
-        f"{store.url}/{MANIFEST_NAME} cannot be read: {stored.problem}. "
+        f"{store.url}/{prefix}{MANIFEST_NAME} cannot be read: {stored.problem}. "
         "Restore it from a copy of the dataset, or pack again."
     )
 

@@ -1,176 +1,40 @@
 """`files`: the files that share a stem form a sample."""
 
-from array import array
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
-from itertools import count, groupby
-
-from shardkit.errors import UsageError, warn
-from shardkit.format.index import FileNames
-from shardkit.format.names import is_field
-from shardkit.format.samples import Record
-from shardkit.sources.finding import sort_key
+from shardkit.errors import UsageError
+from shardkit.sources.file_samples import FileSamples, Stems, split_repeats
 from shardkit.sources.inputs import Inputs
+from shardkit.sources.labels.labeller import Labeller
+from shardkit.sources.labels.paths import LABEL_SUFFIXES, LabelPaths, may_hold_labels
 from shardkit.sources.options import PackOptions
-from shardkit.sources.protocols import PositionalSource, Request
+from shardkit.sources.parallel_folders import warn_of_parallel_folders
+from shardkit.sources.protocols import Request, Source
 from shardkit.sources.unopened import warn_of_unopened
-from shardkit.units import plural
-
-NO_SUFFIX_FIELD = "bin"
-_FIRST_FEW_SAMPLES = 1000
-
-Group = list[tuple[int, str]]
-"""The files of one stem: each one's number among the inputs, and its field."""
-
-_is_field = lru_cache(maxsize=1024)(is_field)
 
 
 def recognise(inputs: Inputs, options: PackOptions) -> str:
     return "the files that share a stem form a sample"
 
 
-def open_source(request: Request) -> "FileSamples":
-    stems = Stems(request.inputs, request.options)
+def open_source(request: Request) -> Source:
+    inputs, options = request.inputs, request.options
+    paths = LabelPaths.find(request)
+    if paths.masks:
+        raise UsageError(
+            "--labels names masks, which are for images, but this input is packed as files. "
+            "Pass --from images, or name a CSV, TSV, JSONL or Parquet file."
+        )
+    stems = Stems(inputs, options)
     samples = FileSamples(stems)
-    for stem, group in stems.groups():
+    lone_files: list[str] = []
+    for stem, group in stems.groups(without=paths.among_inputs):
+        if len(group) == 1 and group[0][1] in LABEL_SUFFIXES:
+            lone_files += filter(may_hold_labels, [inputs.name(group[0][0])])
         while group:
             sample, group = split_repeats(group)
             samples.add(stem, sample, again=bool(group))
     samples.warn()
-    if request.options.from_ == "auto":
-        first = [samples.files(n) for n in range(min(len(samples), _FIRST_FEW_SAMPLES))]
-        alone = [request.inputs.name(files[0]) for files in first if len(files) == 1]
-        warn_of_unopened(alone, len(first))
-    return samples
-
-
-def split_repeats(group: Group) -> tuple[Group, Group]:
-    """Return the first file of each field, and the others, as `a.JPG` is beside `a.jpg`."""
-    first: dict[str, tuple[int, str]] = {}
-    others = [file for file in group if first.setdefault(file[1], file) is not file]
-    return list(first.values()), others
-
-
-class Stems:
-    """Cuts the inputs' names into stem and field."""
-
-    def __init__(self, inputs: Inputs, options: PackOptions) -> None:
-        self.inputs = inputs
-        given = [
-            part.strip().lstrip(".").lower() for each in options.suffix for part in each.split(",")
-        ]
-        if not all(map(is_field, given)):
-            raise UsageError(
-                f"--suffix is {','.join(options.suffix)!r}, expected one like seg.png."
-            )
-        self._suffixes = sorted(given, key=len, reverse=True)
-        self.split_apart: tuple[str, str] | None = None
-        """A file that looks like a field of another stem, and the --suffix to make it one."""
-
-    def split(self, name: str) -> tuple[str, str]:
-        start = name.rfind("/") + 1
-        for suffix in self._suffixes:
-            dot = len(name) - len(suffix) - 1
-            if dot > start and name[dot:].lower() == "." + suffix:
-                return name[:dot], suffix
-        dot = name.rfind(".")
-        if dot > start and _is_field(field := name[dot + 1 :].lower()):
-            return name[:dot], field
-        return name, NO_SUFFIX_FIELD
-
-    def groups(self) -> Iterator[tuple[str, Group]]:
-        """Yield each stem with its files, holding only a few in memory at a time."""
-        inputs = self.inputs
-        named: Iterable[tuple[int, str]] = enumerate(inputs.names())
-        if not inputs.only_folders:
-            named = sorted(named, key=lambda each: sort_key(each[1]))
-        for _, neighbours in groupby(named, lambda each: _up_to_first_dot(each[1])):
-            groups: dict[str, Group] = {}
-            for number, name in neighbours:
-                stem, field = self.split(name)
-                groups.setdefault(stem, []).append((number, field))
-            if len(groups) > 1 and not self.split_apart:
-                self._look_for_suffix(groups)
-            yield from groups.items()
-
-    def _look_for_suffix(self, groups: dict[str, Group]) -> None:
-        for stem, [(number, _), *_] in groups.items():
-            shorter = stem
-            while (dot := shorter.rfind(".")) > stem.rfind("/") + 1:
-                name, shorter = self.inputs.name(number), shorter[:dot]
-                if shorter in groups and name != stem:
-                    self.split_apart = (name, name[dot + 1 :].lower())
-                    return
-
-
-def _up_to_first_dot(name: str) -> str:
-    dot = name.find(".", name.rfind("/") + 1)
-    return name if dot < 0 else name[:dot]
-
-
-class FileSamples(PositionalSource):
-    """Samples as runs of input numbers, which cost a few bytes each."""
-
-    def __init__(self, stems: Stems) -> None:
-        self._stems = stems
-        self._inputs = stems.inputs
-        self._numbers = array("I")
-        self._ends = array("I", [0])
-        self._numbered_keys: dict[int, str] = {}
-        self._spare_keys: Iterator[str] | None = None
-
-    def add(self, stem: str, files: Group, again: bool) -> None:
-        """Add a sample. `again` says that the next one has the same stem, and so needs a number."""
-        if self._spare_keys:
-            self._numbered_keys[len(self)] = next(self._spare_keys)
-        self._spare_keys = (self._spare_keys or self._keys_after(stem)) if again else None
-        self._numbers.extend([number for number, _ in files])
-        self._ends.append(len(self._numbers))
-
-    def warn(self) -> None:
-        if self._stems.split_apart:
-            name, suffix = self._stems.split_apart
-            warn(
-                f"{name} is a sample of its own, though another has the start of its name. "
-                f"To make it a field of that one, pass --suffix {suffix}."
-            )
-        for position, key in self._numbered_keys.items():
-            warn(
-                f"{plural(len(self._numbered_keys), 'key')} got a number, since another sample has "
-                f"the same stem: {self.name(position)} is {key!r}."
-            )
-            break
-
-    def __len__(self) -> int:
-        return len(self._ends) - 1
-
-    def read(self, position: int) -> Sequence[Record]:
-        key = self._numbered_keys.get(position)
-        fields = {}
-        file_names: FileNames = {}
-        for number in self.files(position):
-            file = self._inputs[number]
-            stem, field = self._stems.split(file.name)
-            key = key or stem
-            fields[field] = file.read()
-            if file.name != f"{key}.{field}":
-                file_names[field] = file.name
-        return [Record(key or "", fields, None, file_names or None)]
-
-    def name(self, position: int) -> str:
-        return self._inputs[self.files(position)[0]].url
-
-    def stamp(self, position: int) -> bytes:
-        stamps = [self._inputs[number].stamp() for number in self.files(position)]
-        return b"".join(stamps) + repr(self._numbered_keys.get(position)).encode()
-
-    def files(self, position: int) -> Sequence[int]:
-        return self._numbers[self._ends[position] : self._ends[position + 1]]
-
-    def _keys_after(self, stem: str) -> Iterator[str]:
-        keys = (f"{stem}~{number}" for number in count(2))
-        return (key for key in keys if key not in self._stems_with_tilde)
-
-    @cached_property
-    def _stems_with_tilde(self) -> set[str]:
-        return {self._stems.split(name)[0] for name in self._inputs.names() if "~" in name}
+    labeller = Labeller(request, paths, samples, lone_files)
+    if options.from_ == "auto" and not labeller.records:
+        warn_of_unopened(samples, [name for name in lone_files if name not in labeller.metadata])
+        warn_of_parallel_folders(samples, as_classes=False)
+    return labeller.source("files")

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from shardkit.errors import InputError, UsageError
 from shardkit.sources.braces import expand_braces
-from shardkit.sources.inputs import Inputs
+from shardkit.sources.inputs import Inputs, size_and_version, sort_key
+from shardkit.sources.system_files import hidden_part, is_hidden_or_system, is_system_name
+from shardkit.sources.zips import are_zips, open_zips, split_zip_path
 from shardkit.storage.opening import StorageOptions, open_object, open_store
 from shardkit.storage.store import ObjectInfo, Store
 
-_SYSTEM_NAMES = frozenset({"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir"})
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -28,15 +29,27 @@ class _Named(NamedTuple):
     is_folder: bool = False
 
 
-def find_inputs(sources: Sequence[str], dest: Store, options: StorageOptions = None) -> Inputs:
-    """List each file once, without hidden and system files, and without what lies in `dest`."""
+def find_inputs(
+    sources: Sequence[str],
+    dest: Store | None,
+    options: StorageOptions = None,
+    *,
+    keep_zips: bool = False,
+) -> Inputs:
+    """List each file once, without hidden and system files, and without what lies in `dest`.
+
+    If the sources are all zips, their members are the files, unless `keep_zips` says otherwise.
+    """
     if not sources or not all(sources):
         raise UsageError("There is nothing to pack: expected a file, a folder or a glob.")
     sources = [source.removeprefix("file://") for source in expand_braces(sources)]
     places = {tuple(source.split("/")[:3]) if "://" in source else None for source in sources}
     if len(places) > 1:
         raise UsageError("The inputs lie in different stores. Pack one, and --append the next.")
+    sources, inside = _paths_in_zip(sources, options)
     inputs = _find_local(sources, dest) if None in places else _find_remote(sources, dest, options)
+    if inside or (inputs and not keep_zips and are_zips(inputs)):
+        inputs = open_zips(inputs, inside)
     if not inputs and inputs.unlisted:
         raise InputError(inputs.unlisted[0])
     if not inputs:
@@ -48,14 +61,16 @@ def find_inputs(sources: Sequence[str], dest: Store, options: StorageOptions = N
     return inputs
 
 
-def sort_key(name: str) -> tuple[list[str], str]:
-    """The order within a named folder. Names that agree up to their first dot are neighbours."""
-    *folders, last = name.split("/")
-    return folders, last + "."
-
-
-def _is_junk(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+def _paths_in_zip(
+    sources: Sequence[str], options: StorageOptions
+) -> tuple[Sequence[str], Sequence[str]]:
+    """Return the zip that sources such as `data.zip/train` lie in, and the paths inside it."""
+    zips, inside = zip(*map(split_zip_path, sources), strict=True)
+    if len(set(zips)) == 1 and all(inside):
+        store, name = open_object(zips[0], options)
+        if store.stat(name):
+            return zips[:1], inside
+    return sources, ()
 
 
 def _is_inside(path: str, folders: set[str]) -> bool:
@@ -66,11 +81,11 @@ def _fixed_part(pattern: str) -> str:
     return "/".join(takewhile(lambda part: not _WILDCARD.search(part), pattern.split("/"))) or "/"
 
 
-def _in_place(dest: Store) -> InputError:
-    return InputError(f"{dest.url} is both an input and the destination. Pack into another folder.")
+def _in_place(url: str) -> InputError:
+    return InputError(f"{url} is both an input and the destination. Pack into another folder.")
 
 
-def _find_local(sources: Sequence[str], dest: Store) -> Inputs:
+def _find_local(sources: Sequence[str], dest: Store | None) -> Inputs:
     named = [_expand(source) for source in sources]
     top = os.path.commonpath([each.base for each in named])
     start = len(top.rstrip("/")) + 1
@@ -83,7 +98,7 @@ def _find_local(sources: Sequence[str], dest: Store) -> Inputs:
     for path in paths:
         if _is_inside(path, folders):
             continue
-        if len(paths) > 1 and _SYSTEM_NAMES.intersection(path[start:].lower().split("/")):
+        if len(paths) > 1 and any(map(is_system_name, path[start:].split("/"))):
             inputs.left_out += 1
         elif path not in folders:
             if not os.path.isfile(path):
@@ -92,7 +107,7 @@ def _find_local(sources: Sequence[str], dest: Store) -> Inputs:
         elif not walk.is_dest(path):
             walk.folder(path, (path.rstrip("/") + "/")[start:])
         elif len(paths) == 1:
-            raise _in_place(dest)
+            raise _in_place(path)
     return inputs
 
 
@@ -113,9 +128,9 @@ def _expand(source: str) -> _Named:
 
 
 class _Walk:
-    def __init__(self, inputs: Inputs, dest: Store) -> None:
+    def __init__(self, inputs: Inputs, dest: Store | None) -> None:
         self._inputs = inputs
-        self._dest = None if dest.remote else dest.url
+        self._dest = dest.url if dest and not dest.remote else None
 
     def is_dest(self, path: str) -> bool:
         with suppress(OSError):
@@ -145,8 +160,8 @@ class _Walk:
         files, subfolders = [], []
         with os.scandir(path) as entries:
             for entry in entries:
-                if _is_junk(entry.name):
-                    self._inputs.left_out += 1
+                if is_hidden_or_system(entry.name):
+                    self._inputs.pass_over(prefix + entry.name + "/" * os.path.isdir(entry.path))
                 elif entry.is_symlink() and not os.path.exists(entry.path):
                     files.append(entry.name + ".")  # To be reported as bad when it is read.
                 elif entry.is_dir():
@@ -161,7 +176,7 @@ class _Walk:
         return subfolders
 
 
-def _find_remote(sources: Sequence[str], dest: Store, options: StorageOptions) -> Inputs:
+def _find_remote(sources: Sequence[str], dest: Store | None, options: StorageOptions) -> Inputs:
     sources = [source.rstrip("/") for source in sources]
     listings = [_list_remote(source, options) for source in sources]
     levels = zip(*(named.base.split("/") for named, _ in listings), strict=False)
@@ -172,17 +187,18 @@ def _find_remote(sources: Sequence[str], dest: Store, options: StorageOptions) -
     for named, objects in listings:
         prefix = (named.base + "/")[len(top) + 1 :]
         if named.is_folder:
-            if open_store(named.base, options).url == dest.url:
-                raise _in_place(dest)
+            if dest and open_store(named.base, options).url == dest.url:
+                raise _in_place(dest.url)
             inputs.folders.append(prefix)
         for found in objects:
             name = prefix + found.name
-            in_dest = named.is_folder and f"{inputs.store.url}/{name}".startswith(dest.url + "/")
-            if any(map(_is_junk, found.name.split("/"))):
-                inputs.left_out += 1
+            url = f"{inputs.store.url}/{name}"
+            in_dest = dest and named.is_folder and url.startswith(dest.url + "/")
+            if hidden := hidden_part(found.name):
+                inputs.pass_over(prefix + hidden)
             elif name not in seen and not name.endswith("/") and not in_dest:
                 seen.add(name)
-                inputs.add(name, found)
+                inputs.add(name, size_and_version(found))
     return inputs
 
 

@@ -1,105 +1,112 @@
-"""`images`: class folders as torchvision reads them, each image with the files of its stem."""
+"""`images`: each image with the files of its stem, labelled by class folders or by --labels."""
 
-import re
-from collections.abc import Iterable, Sequence
+import shlex
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from shardkit.errors import InputError, warn
-from shardkit.format.samples import Record
-from shardkit.sources.files import FileSamples, Group, Stems, split_repeats
+from shardkit.sources.classes import CLASS_FIELD, ClassColumn
+from shardkit.sources.file_samples import (
+    IMAGE_SUFFIXES,
+    FileSamples,
+    Group,
+    Stems,
+    is_image,
+    split_repeats,
+)
 from shardkit.sources.inputs import Inputs, first_few, is_paperwork, warn_of_left_out
+from shardkit.sources.labels.labeller import Labeller
+from shardkit.sources.labels.paths import LabelPaths, is_metadata, may_hold_labels
 from shardkit.sources.options import PackOptions
-from shardkit.sources.protocols import About, Request
-from shardkit.units import plural
-
-CLASS_FIELD = "cls"
-
-_IMAGE_FIELDS = frozenset(
-    {"jpg", "jpeg", "png", "ppm", "bmp", "pgm", "tif", "tiff", "webp"}  # torchvision's own
-    | {"gif", "pbm", "jfif", "avif", "heic"}
-)
-_PART_WORDS = frozenset(
-    {"train", "training", "val", "valid", "validation", "test", "testing", "dev", "eval"}
-    | {"image", "images", "img", "imgs", "masks", "labels", "annotations"}
-)
+from shardkit.sources.parallel_folders import are_parts, warn_of_parallel_folders
+from shardkit.sources.protocols import Request, Source
 
 
 def recognise(inputs: Inputs, options: PackOptions) -> str | None:
-    """Take the input for class folders only if that would leave next to nothing out."""
-    if not any(name.rpartition(".")[2].lower() in _IMAGE_FIELDS for name in inputs.names()):
+    """Take the input for images only if that would leave next to nothing out."""
+    if not any(map(is_image, inputs.names())):
         return None  # The same answer as below, and much sooner.
+    if options.labels:
+        return "the files are images, and have labels" if _are_images(inputs, options) else None
     images, strays, folders = 0, 0, set()
     for stem, group in Stems(inputs, options).groups():
         pictures, others = _split_images(group)
         *above, _ = inputs.below(stem).split("/")
         if not pictures:
-            strays += sum(not is_paperwork(inputs.name(number)) for number, _ in others)
-        elif len(above) != 1 or _has_class_file(others):
+            names = (inputs.name(number) for number, _ in others)
+            strays += sum(not (is_paperwork(name) or is_metadata(name)) for name in names)
+        elif len(above) != 1 or any(field == CLASS_FIELD for _, field in others):
             return None
         else:
             images += len(pictures)
             folders.add(above[0])
-    if not images or _are_parts(folders) or strays > max(images // 10, min(3, images // 2)):
+    if not images or are_parts(folders) or strays > _most_strays(images):
         return None
     return "every image lies one folder down, so the folders are classes"
 
 
-def open_source(request: Request) -> "ImageSamples":
-    inputs = request.inputs
-    stems = Stems(inputs, request.options)
-    samples = ImageSamples(stems)
-    found, strays = set(), []
-    for stem, group in stems.groups():
+def open_source(request: Request) -> Source:
+    inputs, options = request.inputs, request.options
+    paths = LabelPaths.find(request)
+    stems = Stems(inputs, options)
+    samples, strays = FileSamples(stems), []
+    for stem, group in stems.groups(without=paths.among_inputs):
         pictures, others = _split_images(group)
-        if pictures and (problem := _problem(inputs, stem, pictures, others)):
-            request.log.bad(problem)
-            continue
-        sides, unused = split_repeats(others) if pictures else ([], others)
-        strays += [inputs.name(number) for number, _ in unused]
+        sides, unused = split_repeats(others) if pictures and others else ([], others)
+        if unused:
+            strays += [inputs.name(number) for number, _ in unused]
         for picture in pictures:
-            found.add(_class_of(inputs, stem))
             samples.add(stem, [picture, *sides], again=picture is not pictures[-1])
-    if not found:
-        raise InputError(
-            f"There is no image in a class folder of {inputs.store.url}; expected files such as "
-            "cat/1.jpg. To pack other files, pass --from files."
-        )
-    warn_of_left_out(strays, "belonging to no image (--from files keeps them)")
-    if _are_parts(found):
-        warn(
-            f"The classes are {first_few(sorted(found))}, which look like parts of a dataset. If "
-            "the class folders lie inside them, pack each part by itself."
-        )
+    if not samples:
+        raise _no_image(inputs)
+    labeller = Labeller(request, paths, samples, strays)
+    _warn_of_strays([name for name in strays if name not in labeller.metadata], inputs, labeller)
     samples.warn()
-    samples.number_classes(_classes(request, found))
-    return samples
+    if options.class_field or not _has_class_folders(samples, labeller, options):
+        return labeller.source("images")
+    label_folders = {inputs.below(name).partition("/")[0] for name in paths.among_inputs}
+    return _with_class_folders(samples, labeller, inputs.subfolders - label_folders, request)
 
 
-def _classes(request: Request, found: set[str]) -> list[str]:
-    """Sort the folders' names, after those that the dataset has numbered already."""
-    known = list(request.base.classes) if request.base else []
-    if request.base and not known and CLASS_FIELD in request.base.fields:
-        raise InputError(
-            "The dataset has `cls` numbers without names, so these class folders cannot be "
-            "numbered to match. Pack them elsewhere."
-        )
-    if empty := sorted(request.inputs.subfolders.difference(found, known)):
-        warn(f"These folders hold no image, and count as classes all the same: {first_few(empty)}.")
-    return known + sorted(found.union(empty).difference(known))
+def _are_images(inputs: Inputs, options: PackOptions) -> bool:
+    others = [
+        name
+        for name in inputs.names()
+        if not (is_image(name) or is_paperwork(name) or may_hold_labels(name))
+    ]
+    most = _most_strays(len(inputs) - len(others))
+    if len(others) <= most:
+        return True
+    # Masks may lie among the inputs, so a file counts as an image's wherever their stems lie.
+    split = Stems(inputs, options).split
+    stems = {split(name.rpartition("/")[2])[0] for name in filter(is_image, inputs.names())}
+    return sum(split(name.rpartition("/")[2])[0] not in stems for name in others) <= most
 
 
-def _are_parts(folders: Iterable[str]) -> bool:
-    """Whether all are named like `val2017`, `train_images` or `masks`, rather than like classes."""
-    words = (re.findall(r"[^\W\d_]+", folder.lower()) for folder in folders)
-    return all(each and _PART_WORDS.issuperset(each) for each in words)
+def _most_strays(images: int) -> int:
+    return max(images // 10, min(3, images // 2))
 
 
 def _split_images(group: Group) -> tuple[Group, Group]:
-    pictures = [file for file in group if file[1] in _IMAGE_FIELDS]
-    return pictures, [file for file in group if file[1] not in _IMAGE_FIELDS]
+    pictures = [file for file in group if file[1] in IMAGE_SUFFIXES]
+    return pictures, [file for file in group if file[1] not in IMAGE_SUFFIXES]
 
 
-def _has_class_file(group: Group) -> bool:
-    return any(field == CLASS_FIELD for _, field in group)
+def _no_image(inputs: Inputs) -> InputError:
+    return InputError(
+        f"There is no image in a class folder of {inputs.store.url}; expected files such as "
+        "cat/1.jpg. To pack other files, pass --from files."
+    )
+
+
+def _warn_of_strays(names: Sequence[str], inputs: Inputs, labeller: Labeller) -> None:
+    labels = None if labeller.records else next(filter(may_hold_labels, names), None)
+    advice = labels and f"For labels, pass --labels {shlex.quote(f'{inputs.store.url}/{labels}')}."
+    warn_of_left_out(names, "belonging to no image (--from files keeps them)", advice)
+
+
+def _folders(samples: FileSamples) -> Iterator[str]:
+    return map(partial(_class_of, samples.inputs), samples.first_names())
 
 
 def _class_of(inputs: Inputs, name: str) -> str:
@@ -108,27 +115,44 @@ def _class_of(inputs: Inputs, name: str) -> str:
     return below.partition("/")[0] if "/" in below else name.rpartition("/")[0].rpartition("/")[2]
 
 
-def _problem(inputs: Inputs, stem: str, pictures: Group, others: Group) -> str | None:
-    if not _class_of(inputs, stem):
-        reason = "lies in no class folder"
-    elif _has_class_file(others):
-        reason = f"has a .{CLASS_FIELD} file, which its folder's number would replace"
-    else:
-        return None
-    return f"{inputs[pictures[0][0]].url} {reason} (--from files would keep it as it is)."
+def _has_class_folders(samples: FileSamples, labeller: Labeller, options: PackOptions) -> bool:
+    """Images without labels must have them. Others do if they lie as those would have to."""
+    if not (labeller.records or labeller.masks):
+        return True
+    below = map(samples.inputs.below, samples.first_names())
+    if options.from_ == "auto" and any(name.count("/") != 1 for name in below):
+        return False
+    folders = set(_folders(samples))
+    # A lone folder beside one of masks is just where the images are.
+    is_lone = labeller.masks and len(folders) == 1 and not labeller.numbering.is_given
+    return not ("" in folders or CLASS_FIELD in samples.fields or are_parts(folders) or is_lone)
 
 
-class ImageSamples(FileSamples):
-    def number_classes(self, classes: Sequence[str]) -> None:
-        self._class_numbers = {name: number for number, name in enumerate(classes)}
-        summary = f"{plural(len(classes), 'class', 'classes')}: {first_few(classes, 5)}"
-        self.about = About(classes=classes, summary=[summary])
+def _with_class_folders(
+    samples: FileSamples, labeller: Labeller, subfolders: set[str], request: Request
+) -> Source:
+    column = ClassColumn()
+    column.extend(_folders(samples))
+    for position in column.rows_of(""):
+        problem = "lies in no class folder (--from files would keep it as it is)"
+        labeller.leave_out(position, f"{samples.url(position)} {problem}.")
+    labeller.leave_out_class_files("its folder's number")
+    if not (found := column.names_at(labeller.kept)) and not (labeller.records or labeller.masks):
+        raise _no_image(samples.inputs)
+    classes = labeller.numbering.of_names(found, sorted(found | subfolders))
+    if not labeller.numbering.is_given:
+        known = request.base.classes if request.base else ()
+        _warn_of_folders(found, subfolders.difference(column.names, known))
+        warn_of_parallel_folders(samples, as_classes=True)
+    return labeller.source_with(classes, column)
 
-    def read(self, position: int) -> Sequence[Record]:
-        [(key, fields, _, file_names)] = super().read(position)
-        number = self._class_numbers[_class_of(self._inputs, key)]
-        names = {**(file_names or {}), CLASS_FIELD: None}
-        if position in self._numbered_keys:
-            # The stem's first image has the same side files, and `unpack` writes them once.
-            names.update(dict.fromkeys(list(fields)[1:]))
-        return [Record(key, {**fields, CLASS_FIELD: b"%d" % number}, {CLASS_FIELD: number}, names)]
+
+def _warn_of_folders(found: set[str], empty: set[str]) -> None:
+    if found and are_parts(found):
+        warn(
+            f"The classes are {first_few(sorted(found))}, which look like parts of a dataset. If "
+            "the class folders lie inside them, pack each part by itself."
+        )
+    if empty:
+        names = first_few(sorted(empty))
+        warn(f"These folders hold no image, and count as classes all the same: {names}.")

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, BinaryIO
 
 from xxhash import xxh3_64_intdigest
@@ -20,6 +21,7 @@ from shardkit.units import MiB, plural
 
 _PAPERWORK = ("readme", "license", "licence", "citation", "changelog", "notice", "_success")
 _PAPERWORK_SUFFIXES = (".md", ".rst", ".pdf", ".md5", ".sha256", ".crc")
+_LFS_POINTER, _LFS_POINTER_BYTES = b"version https://git-lfs.github.com/spec/", 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,12 +54,16 @@ class InputFile:
         try:
             if self.store.remote:
                 check_sample_size(self.url, size := self.size())
-                return self.store.read(self.name, size + 1)
-            with open(self.url, "rb", buffering=0) as file:
-                check_sample_size(self.url, os.fstat(file.fileno()).st_size)
-                return file.readall()
+                data = self.store.read(self.name, size + 1)
+            else:
+                with open(url := self.url, "rb", buffering=0) as file:
+                    check_sample_size(url, os.fstat(file.fileno()).st_size)
+                    data = file.readall()
         except (OSError, MissingObjectError) as error:
             raise self._unreadable(error) from None
+        if data.startswith(_LFS_POINTER) and len(data) < _LFS_POINTER_BYTES:
+            raise self._only_pointer()
+        return data
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
@@ -65,6 +71,9 @@ class InputFile:
         try:
             raw = _RemoteFile(self) if self.store.remote else io.FileIO(self.url)
             with io.BufferedReader(raw, 4 * MiB if self.store.remote else MiB // 16) as file:
+                size = raw.size if isinstance(raw, _RemoteFile) else os.fstat(raw.fileno()).st_size
+                if size < _LFS_POINTER_BYTES and file.peek().startswith(_LFS_POINTER):
+                    raise self._only_pointer()
                 yield file
         except (OSError, MissingObjectError) as error:
             raise self._unreadable(error) from None
@@ -92,13 +101,18 @@ class InputFile:
             return self.listed
         if self.store.remote:
             if found := self.store.stat(self.name):
-                return _size_and_version(found)
+                return size_and_version(found)
             raise self._unreadable(MissingObjectError())
         try:
             status = os.stat(self.url)
         except OSError as error:
             raise self._unreadable(error) from None
         return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    def _only_pointer(self) -> InputError:
+        return InputError(
+            f"{self.url} is a Git LFS pointer, not the file itself; `git lfs pull` fetches that."
+        )
 
     def _unreadable(self, error: Exception) -> InputError:
         gone = isinstance(error, FileNotFoundError | MissingObjectError)
@@ -109,7 +123,7 @@ class InputFile:
 class _RemoteFile(io.RawIOBase):
     def __init__(self, file: InputFile) -> None:
         self._file = file
-        self._size = file.size()
+        self.size = file.size()
         self._offset = 0
 
     def readable(self) -> bool:
@@ -119,14 +133,14 @@ class _RemoteFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
-        self._offset = offset + (0, self._offset, self._size)[whence]
+        self._offset = offset + (0, self._offset, self.size)[whence]
         return self._offset
 
     def readall(self) -> bytes:
-        return self.read(max(0, self._size - self._offset)) or b""
+        return self.read(max(0, self.size - self._offset)) or b""
 
     def readinto(self, buffer: Any, /) -> int:
-        view = memoryview(buffer).cast("B")[: max(0, self._size - self._offset)]
+        view = memoryview(buffer).cast("B")[: max(0, self.size - self._offset)]
         if view and self._file.store.read_into(self._file.name, self._offset, view) < len(view):
             raise OSError("it shrank while it was being read")
         self._offset += len(view)
@@ -144,6 +158,8 @@ class Inputs(Sequence[InputFile]):
         """The names of the folders directly in those, empty ones too."""
         self.left_out = 0
         """How many hidden and system files and folders were passed over."""
+        self.hidden_folders: set[str] = set()
+        """The folders among those, each with its slash."""
         self.unlisted: list[str] = []
         """What is wrong with each folder that could not be listed."""
         self.only_folders = True
@@ -151,11 +167,18 @@ class Inputs(Sequence[InputFile]):
         self._ends = array("Q", [0])
         self._listed = array("Q")
 
-    def add(self, name: str, listed: ObjectInfo | None = None) -> None:
+    def add(self, name: str, listed: tuple[int, int] | None = None) -> None:
+        """Add a file, with its size and version if it is remote."""
         self._names += name.encode(errors="surrogateescape")
         self._ends.append(len(self._names))
         if listed:
-            self._listed.extend(_size_and_version(listed))
+            self._listed.extend(listed)
+
+    def pass_over(self, name: str) -> None:
+        """Count a hidden or system file, or such a folder, whose name ends in a slash."""
+        self.left_out += name not in self.hidden_folders
+        if name.endswith("/"):
+            self.hidden_folders.add(name)
 
     def remove(self, unwanted: Set[str]) -> None:
         """Forget these files, and the subfolders that they leave empty."""
@@ -181,7 +204,17 @@ class Inputs(Sequence[InputFile]):
         return encoded.decode(errors="surrogateescape")
 
     def names(self) -> Iterator[str]:
-        return map(self.name, range(len(self)))
+        names = self._names
+        return (names[a:b].decode(errors="surrogateescape") for a, b in pairwise(self._ends))
+
+    def mentions(self, text: str) -> bool:
+        """Return False, at once, if no name holds `text`."""
+        return text.encode() in self._names
+
+    def names_with_part(self, start: str) -> Iterator[str]:
+        """Yield the names in which a folder or the file begins with `start`."""
+        if self.mentions(start):
+            yield from (n for n in self.names() if n.startswith(start) or "/" + start in n)
 
     def below(self, name: str) -> str:
         """Return a file's path from the folder that was named for it."""
@@ -218,9 +251,16 @@ def is_paperwork(name: str) -> bool:
     return name.partition(".")[0] in _PAPERWORK or name.endswith(_PAPERWORK_SUFFIXES)
 
 
-def warn_of_left_out(names: Sequence[str], reason: str) -> None:
+def sort_key(name: str) -> tuple[list[str], str]:
+    """The order within a named folder. Names that agree up to their first dot are neighbours."""
+    *folders, last = name.split("/")
+    return folders, last + "."
+
+
+def warn_of_left_out(names: Sequence[str], reason: str, advice: str | None = None) -> None:
     if names:
-        warn(f"Left out as {reason}: {plural(len(names), 'file')} ({first_few(names)}).")
+        listed = f"{plural(len(names), 'file')} ({first_few(names)})"
+        warn(f"Left out as {reason}: {listed}. {advice or ''}".rstrip())
 
 
 def first_few(names: Iterable[str], most: int = 3) -> str:
@@ -228,7 +268,7 @@ def first_few(names: Iterable[str], most: int = 3) -> str:
     return ", ".join(shown[:most]) + (" ..." if len(shown) > most else "")
 
 
-def _size_and_version(found: ObjectInfo) -> tuple[int, int]:
+def size_and_version(found: ObjectInfo) -> tuple[int, int]:
     # With no version to tell by, the file must count as changed on every run.
     version = found.version.encode() if found.version else os.urandom(8)
     return found.size, xxh3_64_intdigest(version)

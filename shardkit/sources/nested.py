@@ -9,7 +9,7 @@ from shardkit.shards.manifest import find_manifest
 from shardkit.sources.compressed import TAR_SUFFIXES
 from shardkit.sources.inputs import Inputs, first_few, is_paperwork
 from shardkit.sources.options import PackOptions
-from shardkit.storage.opening import StorageOptions, open_store
+from shardkit.storage.store import Store
 
 
 def leave_out_datasets(inputs: Inputs, options: PackOptions) -> None:
@@ -22,7 +22,7 @@ def leave_out_datasets(inputs: Inputs, options: PackOptions) -> None:
         for folder, shards in _shards_by_folder(inputs).items()
         if folder not in inputs.folders
         and folder.startswith(tuple(inputs.folders))
-        and _is_dataset(f"{inputs.store.url}/{folder}", options.storage_options)
+        and _is_dataset(inputs.store, folder)
     }
     if not found:
         return
@@ -59,10 +59,9 @@ def _is_data(name: str, options: PackOptions) -> bool:
     return not is_paperwork(name)
 
 
-def _is_dataset(url: str, options: StorageOptions) -> bool:
-    store = open_store(url, options)
+def _is_dataset(store: Store, folder: str) -> bool:
     try:
-        return bool(store.stat(PACK_JOURNAL_NAME) or find_manifest(store))
+        return bool(store.stat(folder + PACK_JOURNAL_NAME) or find_manifest(store, folder))
     except CorruptDataError:
         return False  # Other tools write a manifest.json too.
     except InputError:

@@ -19,7 +19,13 @@ class Scratch:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._file.close()
+
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        return os.preadv(self.descriptor, [buffer], offset)
 
     def write(self, data: Any, offset: int) -> int:
         view, done = memoryview(data).cast("B"), 0

@@ -1,25 +1,70 @@
-"""Notices when `auto` falls back on `files` for what holds many samples in each file."""
+"""Warnings for when `auto` packs as one sample a file that holds many records."""
 
 import re
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
 
 from shardkit.errors import warn
+from shardkit.sources.file_samples import FileSamples
+from shardkit.sources.inputs import InputFile, is_paperwork
+from shardkit.sources.jsonl.parts import first_records
 
+_AS_JSONL = "For a sample a record, pass --from jsonl"
+_COMPRESSED = r"\.(gz|gzip|zst|zstd)"
 _ADVICE = {
-    re.compile(r"\.(csv|tsv|parquet)(\.gz|\.zst)?$"): "For a sample a row, pass --from table",
-    re.compile(r"\.(jsonl|ndjson)(\.gz|\.zst)?$"): "For a sample a record, pass --from jsonl",
-    re.compile(r"\.(zip|7z|rar|bz2|xz|lz4)$"): "To pack what is in it, extract it first",
-    re.compile(r"\.(xlsx?|ods|arrow|feather)$"): "For a sample a row, save it as CSV or Parquet",
+    rf"\.(csv|tsv|parquet)({_COMPRESSED})?$": "For a sample a row, pass --from table",
+    rf"\.(jsonl|ndjson)({_COMPRESSED})?$": _AS_JSONL,
+    r"\.zip$": "To pack what is in it, name only zips as SOURCE, or extract it",
+    r"\.(7z|rar|bz2|xz|lz4)$": "To pack what is in it, extract it first",
+    r"\.(xlsx?|ods|arrow|feather)$": "For a sample a row, save it as CSV or Parquet",
+    rf"(^|/|\.\d)[^./]*{_COMPRESSED}$": "If it holds records, pass --from jsonl or table",
 }
+_MAYBE_JSON = re.compile(rf"(\.(txt|log|json|data?|out)|(^|/)[^.]*)({_COMPRESSED})?$")
+_SAMPLES_TO_LOOK_AT, _FILES_TO_OPEN = 1000, 3
 
 
-def warn_of_unopened(names: list[str], samples: int) -> None:
-    """Warn if half of the samples or more are such files. `names` are those that are alone."""
-    found = [
-        (name, advice)
-        for name in names
-        for pattern, advice in _ADVICE.items()
-        if pattern.search(name.lower())
-    ]
-    if found and 2 * len(found) >= samples:
-        name, advice = found[0]
-        warn(f"{name} is packed unopened, as one sample. {advice}.")
+def warn_of_unopened(samples: FileSamples, maybe_labels: Sequence[str]) -> None:
+    """Warn if half of the samples or more are such files, or if one may label the others."""
+    first = [samples.names(n) for n in range(min(len(samples), _SAMPLES_TO_LOOK_AT))]
+    first = [names for names in first if not all(map(is_paperwork, names))]
+    found = [names for names in first if all(map(_advice, names))]
+    if len(found) > len(first) / 2 or (found and len(found) == len(first) / 2 and not maybe_labels):
+        advice = ". ".join(dict.fromkeys(filter(None, map(_advice, found[0]))))
+        if name := _json_lines(samples, found):
+            advice = _AS_JSONL
+        names = " and ".join(found[0])
+        warn(f"{names} {'are' if found[0][1:] else 'is'} packed unopened, as one sample. {advice}.")
+    elif name := _json_lines(samples, first):
+        warn(f"{name} is packed unopened, as one sample. {_AS_JSONL}.")
+    elif name := _label_file(samples, maybe_labels):
+        url = shlex.quote(f"{samples.inputs.store.url}/{name}")
+        warn(
+            f"{name} is packed unopened, as one more sample. If it labels the other files, pass "
+            f"--labels {url}. {_advice(name) or 'To keep it as it is, pass --from files'}."
+        )
+
+
+def _advice(name: str) -> str | None:
+    return next((text for form, text in _ADVICE.items() if re.search(form, name.lower())), None)
+
+
+def _json_lines(samples: FileSamples, groups: Sequence[Sequence[str]]) -> str | None:
+    """Return the first file if its name says little and it holds JSON records, as do the next."""
+    names = [names[0] for names in islice(groups, _FILES_TO_OPEN)]
+    if all(len(names) == 1 for names in groups) and all(map(_MAYBE_JSON.search, names)):
+        files = (InputFile(samples.inputs.store, name) for name in names)
+        if names and all(first_records(file, None)[1] == [dict, dict] for file in files):
+            return names[0]
+    return None
+
+
+def _label_file(samples: FileSamples, candidates: Sequence[str]) -> str | None:
+    """Return a candidate whose suffix no ordinary sample has."""
+    if not candidates:
+        return None
+    suffixes = Counter(samples.split(name)[1] for name in candidates)
+    in_all = Counter(samples.split(name)[1] for _, name in samples.with_fields(suffixes))
+    rare = {suffix for suffix, count in suffixes.items() if count == in_all[suffix]}
+    return next((name for name in candidates if samples.split(name)[1] in rare), None)

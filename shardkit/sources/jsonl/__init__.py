@@ -28,7 +28,7 @@ def recognise(inputs: Inputs, options: PackOptions) -> str | None:
         return None
     if any(map(_is_lines, inputs)):
         return "the files are JSON Lines"
-    files = list(islice(filter(_is_json, inputs), _FILES_TO_LOOK_AT))
+    files = list(islice(filter(is_json, inputs), _FILES_TO_LOOK_AT))
     if len(inputs) == 1 or options.key_field or options.tag_field:
         return "the files are JSON"
     check_encoding(options.encoding)
@@ -58,7 +58,7 @@ def open_source(request: Request) -> "JsonRecords":
     return source
 
 
-def _is_json(file: InputFile) -> bool:
+def is_json(file: InputFile) -> bool:
     return file.name.lower().endswith(_SUFFIXES)
 
 
@@ -72,13 +72,13 @@ def _select(inputs: Inputs, encoding: str | None) -> list[InputFile]:
         return list(inputs)
     if inputs.folders and any(map(_is_lines, inputs)):
         return inputs.select(partial(_holds_records, encoding), "file of JSON records")
-    if inputs.folders and any(map(_is_json, inputs)):
-        return inputs.select(_is_json, "JSON file")
-    return inputs.select(lambda file: _is_json(file) or not is_paperwork(file.name), "JSON file")
+    if inputs.folders and any(map(is_json, inputs)):
+        return inputs.select(is_json, "JSON file")
+    return inputs.select(lambda file: is_json(file) or not is_paperwork(file.name), "JSON file")
 
 
 def _holds_records(encoding: str | None, file: InputFile) -> bool:
-    return _is_lines(file) or (_is_json(file) and first_records(file, encoding) != (False, [dict]))
+    return _is_lines(file) or (is_json(file) and first_records(file, encoding) != (False, [dict]))
 
 
 def _check(parts: Sequence[JsonPart]) -> None:

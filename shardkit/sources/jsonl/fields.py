@@ -18,12 +18,12 @@ class RecordFields:
     tags: tuple[str, ...]
 
     def record(self, default_key: str, data: bytes, value: Any) -> Record:
-        key = _as_key(self.key, _look_up(value, self.key, "--key-field")) if self.key else None
-        tags = {name: to_tag(name, _look_up(value, name, "--tag-field")) for name in self.tags}
+        key = _as_key(self.key, look_up(value, self.key, "--key-field")) if self.key else None
+        tags = {name: to_tag(name, look_up(value, name, "--tag-field")) for name in self.tags}
         return Record(key or default_key, {FIELD: data}, tags)
 
 
-def _look_up(record: Any, name: str, option: str) -> Any:
+def look_up(record: Any, name: str, option: str) -> Any:
     """Return the value of a key, or else at a path such as `meta.source`."""
     if type(record) is not dict:
         raise InputError(f"the record is {_shown(record)}, and {option} needs an object.")

@@ -1,6 +1,7 @@
 """Files of named arrays: which array is the scene, and which of its axes is which."""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -81,7 +82,7 @@ def choose_variable(
 ) -> Variable:
     """Return the one that is asked for, or else the only one with three axes, or with two."""
     arrays = [each for each in variables if len(each.shape) >= 2 and all(each.shape)]
-    option = f"--labels {file.name}:NAME" if options.labels_of else "--variable NAME"
+    option = f"--labels {shlex.quote(file.name)}:NAME" if options.labels_of else "--variable NAME"
     if options.variable is not None:
         name = options.variable.strip("/")
         fitting = [each for each in arrays if each.name == name]

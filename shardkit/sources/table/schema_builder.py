@@ -1,5 +1,6 @@
 """The schema, from the columns that were found, the options, and the dataset so far."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -143,11 +144,14 @@ class SchemaBuilder:
             return self._stackable(column, field, type, given)
         if type in NUMERIC:
             if guess := next((part.guess for part in column.parts.values() if part.guess), ""):
-                self.warnings[name] = f"{guess}. To keep it as typed, pass --dtype '{name}=text'."
+                self.warnings[name] = (
+                    f"{guess}. To keep it as typed, pass {_dtype_flag(name, TEXT)}."
+                )
         elif type == TEXT and not (given or old or name == self._options.key) and column.why_text():
             self.warnings[name] = (
                 f"{column.why_text()}, so the whole column is kept as text. For numbers, mend it, "
-                f"or pass --dtype '{name}=float64', with --skip-bad to leave out the other rows."
+                f"or pass {_dtype_flag(name, 'float64')}, with --skip-bad to leave out the other "
+                "rows."
             )
         return type
 
@@ -170,7 +174,7 @@ class SchemaBuilder:
         if not common:
             raise InputError(
                 f"No type holds all the values of --stack {name} exactly. Leave out the columns "
-                f"with very large integers, or choose one with --dtype '{name}=float64'."
+                f"with very large integers, or choose one with {_dtype_flag(name, 'float64')}."
             )
         return common
 
@@ -250,3 +254,9 @@ class SchemaBuilder:
             f"{type_name(column.natural_type())} in this input.{why} Convert it with --dtype, or "
             "pack this input elsewhere."
         )
+
+
+def _dtype_flag(name: str, type: str) -> str:
+    """Return the flag as it must be typed in a shell."""
+    setting = f"{name}={type}"
+    return "--dtype " + (shlex.quote(setting) if "'" in name else f"'{setting}'")

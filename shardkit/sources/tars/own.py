@@ -14,7 +14,6 @@ from shardkit.shards.manifest import find_manifest
 from shardkit.shards.reader import ShardReader
 from shardkit.sources.inputs import InputFile, first_few, warn_of_left_out
 from shardkit.sources.protocols import About, Log, Request
-from shardkit.storage.opening import open_store
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,9 +77,8 @@ def _size(file: InputFile) -> int:
 
 
 def _manifest_in(folder: str, request: Request) -> Manifest | None:
-    url = f"{request.inputs.store.url}/{folder}"
     try:
-        return find_manifest(open_store(url, request.options.storage_options))
+        return find_manifest(request.inputs.store, folder)
     except CorruptDataError:
         return None  # Other tools write a manifest.json too.
 

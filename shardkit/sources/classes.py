@@ -1,0 +1,193 @@
+"""Class numbers: from --classes or --like, else from the dataset so far and the sorted names."""
+
+import re
+from array import array
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardkit.errors import InputError, warn
+from shardkit.sources.finding import find_inputs
+from shardkit.sources.inputs import first_few
+from shardkit.sources.protocols import About, Request
+from shardkit.sources.text import UTF8, check_encoding, declared_encoding
+from shardkit.units import plural
+
+CLASS_FIELD = "cls"
+
+_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,30}")
+_BY_NUMBER = "classes_by_number"
+"""In a manifest's `source`: its labels were numbers, and a list gave their names."""
+
+
+@dataclass(frozen=True, slots=True)
+class Classes:
+    names: Sequence[str] = ()
+    numbers: Mapping[str, int] = field(default_factory=dict)
+    """The class number for each label of the input."""
+    by_number: bool = False
+    """Whether the labels are positions in `names`, rather than names."""
+
+    def about(self, notes: Sequence[str] = ()) -> About:
+        if not self.names:
+            return About(summary=notes)
+        listed = f"{plural(len(self.names), 'class', 'classes')}: {first_few(self.names, 5)}"
+        return About(self.names, {_BY_NUMBER: True} if self.by_number else {}, {}, [*notes, listed])
+
+
+class ClassColumn:
+    """A class name for each of millions of rows, in four bytes a row."""
+
+    def __init__(self) -> None:
+        self._codes = array("i")
+        self._names: dict[str, int] = {}
+
+    def extend(self, names: Iterable[str]) -> None:
+        known = self._names
+        self._codes.extend([known.setdefault(name, len(known)) for name in names])
+
+    @property
+    def names(self) -> Collection[str]:
+        return self._names
+
+    def rows_of(self, name: str) -> list[int]:
+        return np.flatnonzero(np.asarray(self._codes) == self._names.get(name, -1)).tolist()
+
+    def names_at(self, rows: NDArray[np.integer]) -> set[str]:
+        names = list(self._names)
+        return {names[code] for code in np.unique(np.asarray(self._codes)[rows]).tolist()}
+
+    def numbers_at(self, rows: NDArray[np.integer], classes: Classes) -> Sequence[int]:
+        numbers = np.array([classes.numbers.get(name, -1) for name in self._names], np.intc)
+        return array("i", numbers[np.asarray(self._codes)[rows]].tobytes())
+
+
+class ClassNumbering:
+    """Numbers the classes that a source finds. A wrong list is refused before the source works."""
+
+    def __init__(self, request: Request) -> None:
+        options, base, like = request.options, request.base, request.like
+        self._known = list(base.classes) if base else []
+        self._base_lacks_names = bool(base and not self._known and CLASS_FIELD in base.fields)
+        self._given: list[str] | None = list(like.classes) if like else _read_classes(request)
+        self._given_by = f"--like {options.like}" if like else "--classes"
+        earlier = [each.source for each in (base, like) if each]
+        self._may_go_by_number = bool(options.classes) or any(_BY_NUMBER in s for s in earlier)
+        if self._given and self._given[: len(self._known)] != self._known:
+            raise InputError(
+                f"The classes of {self._given_by} ({first_few(self._given, 5)}) do not start with "
+                f"the dataset's ({first_few(self._known, 5)}), whose numbers cannot change. Leave "
+                "the option out, or pack elsewhere."
+            )
+
+    @property
+    def is_given(self) -> bool:
+        return self._given is not None
+
+    def of_names(self, found: Collection[str], order: Iterable[str]) -> Classes:
+        """Number the names in `found`. Without a list, new ones and unused ones follow `order`."""
+        if self._base_lacks_names:
+            raise InputError(
+                "The dataset has `cls` numbers without names, so the classes of this input cannot "
+                "be numbered to match. Pack it elsewhere."
+            )
+        names = self._given if self._given is not None else [*self._known, *order]
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+        if missing := sorted(name for name in found if name not in numbers):
+            raise InputError(
+                f"The input has {plural(len(missing), 'class', 'classes')} that {self._given_by} "
+                f"lacks: {first_few(map(repr, missing), 5)}. It has "
+                f"{first_few(map(repr, numbers), 5) or 'no classes'}. Mend the input, or list "
+                "every class with --classes."
+            )
+        return Classes(list(numbers), numbers)
+
+    def of_values(self, found: Collection[str]) -> Classes:
+        """Number the values of a --class-field. Whole numbers are sorted as numbers."""
+        if not all(map(_WHOLE_NUMBER.fullmatch, found)):
+            return self.of_names(found, sorted(found))
+        names = self._given or self._known
+        if self._may_go_by_number and names and not any(map(_WHOLE_NUMBER.fullmatch, names)):
+            return _by_number(found, names)
+        classes = self.of_names(found, sorted(found, key=lambda name: (int(name), name)))
+        moved = [
+            name for name in classes.names if name in found and classes.numbers[name] != int(name)
+        ]
+        if moved and not self.is_given:
+            warn(
+                f"The labels are renumbered from 0 without gaps, so label {moved[0]} has `cls` "
+                f"{classes.numbers[moved[0]]}. `Dataset.classes` has the labels. To choose the "
+                "numbers, pass --classes or --like."
+            )
+        return classes
+
+    def without_labels(self, kind: str, has_masks: bool = False) -> Classes:
+        """Return the classes of samples that get no `cls`. A list can name a mask's values."""
+        if self._given and not has_masks:
+            warn(
+                f"The samples get no `cls`, though {self._given_by} gives classes. For that they "
+                "need class folders, or labels and a --class-field."
+            )
+        elif self._known and not has_masks:
+            warn_of_no_classes(kind)
+        return Classes(self._given or ())
+
+
+def warn_of_no_classes(kind: str) -> None:
+    warn(f"The dataset has classes, but what is appended is packed as {kind} and gets none.")
+
+
+def class_name(value: object) -> str:
+    """Return a label as the name of its class, or nothing if it is no single value."""
+    if isinstance(value, str):
+        return value.strip()
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value) if isinstance(value, int | float) and value == value else ""
+
+
+def no_class(field: str | None, value: object) -> str:
+    """Say why `class_name` has no name for a value."""
+    found = "missing" if value is None or value == "" else f"{value!r:.60}"
+    return f"the class in {field!r} is {found}, expected one name or number."
+
+
+def _by_number(found: Collection[str], names: Sequence[str]) -> Classes:
+    if outside := sorted(int(label) for label in found if not 0 <= int(label) < len(names)):
+        raise InputError(
+            f"The label {outside[0]} names no class: {first_few(names, 5)} are numbered from 0 to "
+            f"{len(names) - 1}. Give --classes a line for every number, from 0 on."
+        )
+    return Classes(names, {label: int(label) for label in found}, by_number=True)
+
+
+def _read_classes(request: Request) -> list[str] | None:
+    given, encoding = request.options.classes, request.options.encoding
+    if given is None:
+        return None
+    place, lines = "--classes", list(given)
+    if isinstance(given, str):
+        check_encoding(encoding)
+        file, *others = found = find_inputs([given], None, request.options.storage_options)
+        if others or found.folders:
+            raise InputError(
+                f"--classes is {given}, expected one file with a class name on each line. To take "
+                "the classes of a dataset, pass --like."
+            )
+        place, data = file.url, file.read()
+        encoding = declared_encoding(data[:4], encoding) or UTF8
+        try:
+            lines = data.decode(encoding).removeprefix("\ufeff").splitlines()
+        except UnicodeError:
+            raise InputError(
+                f"{place} is not {encoding}. Name its encoding with --encoding."
+            ) from None
+    names = list(filter(None, map(str.strip, lines)))
+    if not names:
+        raise InputError(f"{place} is empty, expected a class name on each line.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{place} lists {repeated[0]!r} twice, expected each class once.")
+    return names

@@ -1,0 +1,182 @@
+"""The members of zip files as a store that can only be read."""
+
+import lzma
+import struct
+import threading
+import weakref
+import zipfile
+import zlib
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from shardkit.errors import InputError
+from shardkit.sources.inputs import InputFile
+from shardkit.sources.scratch import Scratch
+from shardkit.storage.store import MissingObjectError, ObjectInfo, Store
+from shardkit.units import MiB
+
+ENCRYPTED, LINK = -1, -2
+"""In place of the compression method of a member that cannot be read."""
+
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_SMALL_BYTES = 4 * MiB
+_UNREADABLE = {
+    ENCRYPTED: "it is encrypted",
+    LINK: "it is a link",
+    9: "it is compressed with Deflate64",
+}
+
+
+class Member(NamedTuple):
+    archive: int
+    start: int
+    """Where its local header is."""
+    stop: int
+    """Where the next member, or the directory, starts."""
+    method: int
+    stored_bytes: int
+    size: int
+    crc: int
+
+
+_WIDTH = len(Member._fields)
+
+
+class ZipStore(Store):
+    """No byte is handed out before its member's checksum was checked.
+
+    A large compressed member is inflated into a temporary file once, since its readers seek.
+    """
+
+    def __init__(self, url: str, archives: Sequence[InputFile]) -> None:
+        self.url = url
+        self.archives = archives
+        self._rows: dict[str, int] = {}
+        self._members = array("q")
+        self._large = _LargeMembers()
+
+    def add(self, name: str, member: Sequence[int]) -> None:
+        self._rows[name] = len(self._members)
+        self._members.extend(member)
+
+    def stat(self, name: str) -> ObjectInfo | None:
+        if name not in self._rows:
+            return None
+        member = self._member(name)
+        return ObjectInfo(name, member.size, version=str(member.crc))
+
+    def list(self) -> Iterator[ObjectInfo]:
+        return filter(None, map(self.stat, self._rows))
+
+    def read(self, name: str, limit: int) -> bytes:
+        member = self._member(name)
+        if member.size <= _SMALL_BYTES and member.method in (0, zipfile.ZIP_DEFLATED):
+            return self._read_small(member)[:limit]
+        with self._open(member) as content:
+            return content.read(limit)
+
+    def read_into(self, name: str, offset: int, buffer: memoryview) -> int:
+        member = self._member(name)
+        count = max(0, min(len(buffer), member.size - offset))
+        if member.size <= _SMALL_BYTES:
+            buffer[:count] = self.read(name, member.size + 1)[offset : offset + count]
+            return count
+        with self._large.lock:
+            if name not in self._large.starts:
+                self._large.starts[name] = self._check_large(name, member)
+        start = self._large.starts[name] + offset
+        if member.method == zipfile.ZIP_STORED:
+            archive = self.archives[member.archive]
+            return archive.store.read_into(archive.name, start, buffer[:count])
+        return self._large.scratch(self.url).read_into(start, buffer[:count])
+
+    def write(self, name: str, data: bytes) -> None:
+        raise InputError(f"{self.url} is in a zip, and cannot be written.")
+
+    def delete(self, name: str) -> None:
+        self.write(name, b"")
+
+    def _member(self, name: str) -> Member:
+        if (row := self._rows.get(name)) is None:
+            raise MissingObjectError(f"{self.url}/{name} does not exist.")
+        return Member._make(self._members[row : row + _WIDTH])
+
+    def _read_small(self, member: Member) -> bytes:
+        """Read in one request, at a third of the cost of `zipfile`, and without its lock."""
+        archive = self.archives[member.archive]
+        stored = memoryview(bytearray(min(member.stop - member.start, 2 * _SMALL_BYTES)))
+        archive.store.read_into(archive.name, member.start, stored)
+        try:
+            data = stored[_header_bytes(stored) :][: member.stored_bytes]
+            inflate = zlib.decompressobj(-zlib.MAX_WBITS).decompress
+            content = inflate(data, member.size + 1) if member.method else data.tobytes()
+        except (zipfile.BadZipFile, zlib.error) as error:
+            raise self._damaged(member, error) from None
+        if len(content) != member.size or zlib.crc32(content) != member.crc:
+            raise self._damaged(member, "it fails its checksum")
+        return content
+
+    @contextmanager
+    def _open(self, member: Member) -> Iterator[zipfile.ZipExtFile]:
+        if member.method in _UNREADABLE:
+            raise OSError(f"{_UNREADABLE[member.method]}, so extract the zip first")
+        info = zipfile.ZipInfo()
+        info.compress_type, info.compress_size = member.method, member.stored_bytes
+        info.file_size, info.CRC = member.size, member.crc
+        try:
+            with self.archives[member.archive].open() as stored:
+                stored.seek(self._data_start(member))
+                yield zipfile.ZipExtFile(stored, "r", info)
+        except NotImplementedError:
+            raise OSError("its compression is unknown, so extract the zip first") from None
+        except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError) as error:
+            checksum = isinstance(error, zipfile.BadZipFile) and "CRC" in str(error)
+            raise self._damaged(member, "it fails its checksum" if checksum else error) from None
+
+    def _data_start(self, member: Member) -> int:
+        archive, header = self.archives[member.archive], memoryview(bytearray(_LOCAL_HEADER.size))
+        archive.store.read_into(archive.name, member.start, header)
+        return member.start + _header_bytes(header)
+
+    def _check_large(self, name: str, member: Member) -> int:
+        """Read a member whole, and return where its content starts: in the zip, or the scratch."""
+        large, is_stored = self._large, member.method == zipfile.ZIP_STORED
+        start = large.end
+        with self._open(member) as content:
+            while chunk := content.read(MiB):
+                if not is_stored:
+                    large.end += large.scratch(f"{self.url}/{name}").write(chunk, large.end)
+        return self._data_start(member) if is_stored else start
+
+    def _damaged(self, member: Member, reason: object) -> OSError:
+        """`InputFile` turns an `OSError` into a message that names the member."""
+        return OSError(f"{self.archives[member.archive].url} is damaged there ({reason})")
+
+
+class _LargeMembers:
+    """Where the checked content of each large member is. A pickled copy starts empty."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.starts: dict[str, int] = {}
+        self.end = 0
+        self._scratch: Scratch | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+    def scratch(self, url: str) -> Scratch:
+        if self._scratch is None:
+            self._scratch = Scratch(url)
+            weakref.finalize(self, self._scratch.close)
+        return self._scratch
+
+
+def _header_bytes(stored: memoryview) -> int:
+    if len(stored) >= _LOCAL_HEADER.size:
+        magic, name_bytes, extra_bytes = _LOCAL_HEADER.unpack_from(stored)
+        if magic == b"PK\x03\x04":
+            return int(_LOCAL_HEADER.size + name_bytes + extra_bytes)
+    raise zipfile.BadZipFile("its header is missing")
