@@ -4,7 +4,6 @@ The names exported here are the public interface. Everything in the subpackages 
 """
 
 from importlib import import_module as _import_module
-from importlib.util import find_spec as _find_spec
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from shardkit.errors import (
@@ -60,8 +59,6 @@ _HOMES = {
 
 
 if not _TYPE_CHECKING:
-    if _find_spec("torch") is None:  # Or `help(shardkit)` and `import *` would fail.
-        __all__.remove("Loader")
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:

@@ -10,13 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 
+def random_bits(*seed: int | str) -> int:
+    """Return the 64 bits that `seed` stands for."""
+    digest = hashlib.sha256("/".join(map(str, seed)).encode()).digest()
+    return int.from_bytes(digest[:8], "little")
+
+
 def permutation(count: int, *seed: int | str) -> NDArray[np.int64]:
     """Return 0 to `count` - 1 in the order that `seed`, such as (7, "blocks", 2), stands for."""
-    digest = hashlib.sha256("/".join(map(str, seed)).encode()).digest()
     numbers = np.arange(count, dtype=np.uint64)
     # SplitMix64 gives each number a random rank.
     ranks = numbers * np.uint64(0x9E3779B97F4A7C15)
-    ranks += np.uint64(int.from_bytes(digest[:8], "little"))
+    ranks += np.uint64(random_bits(*seed))
     ranks ^= ranks >> np.uint64(30)
     ranks *= np.uint64(0xBF58476D1CE4E5B9)
     ranks ^= ranks >> np.uint64(27)

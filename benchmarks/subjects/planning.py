@@ -12,12 +12,12 @@ import tracemalloc
 import numpy as np
 
 from benchmarks.frame import AtMost, Bench, Call
-from shardkit.plan.batches import Cut
+from shardkit.plan.batches import BatchLayout
 from shardkit.plan.cursor import Cursor, Plan
-from shardkit.plan.sequence import BlockSizes, EpochSequence, Mixing, Population
+from shardkit.plan.sequence import BlockSizes, EpochSequence, Population, ShuffleConfig
 
 BLOCKS, BLOCK_BYTES = 244, 2**20
-DEFAULTS = Mixing(shuffle=True, seed=0, shuffle_bytes=64 * 10**6, shuffle_shards=64)
+DEFAULTS = ShuffleConfig(shuffle=True, seed=0, shuffle_bytes=64 * 10**6, shuffle_shards=64)
 
 
 def run(bench: Bench) -> None:
@@ -31,10 +31,10 @@ def run(bench: Bench) -> None:
 class Simulation:
     """Shards of equal blocks, with `block_samples[n]` samples in each block of shard n."""
 
-    def __init__(self, block_samples: np.ndarray, cut: Cut, epoch: int) -> None:
+    def __init__(self, block_samples: np.ndarray, layout: BatchLayout, epoch: int) -> None:
         self.starts = np.concatenate([[0], np.cumsum(block_samples * BLOCKS)])
         population = Population(self.starts, np.full(len(block_samples), BLOCKS * BLOCK_BYTES))
-        self.plan = Plan(int(self.starts[-1]), Cursor(epoch).continued(cut, cut.world_size))
+        self.plan = Plan(int(self.starts[-1]), Cursor(epoch).continued(layout, layout.world_size))
 
         def block_sizes(shards: list[int]) -> list[BlockSizes]:
             sizes = np.full(BLOCKS, BLOCK_BYTES)
@@ -45,14 +45,14 @@ class Simulation:
 
     def windows(self, lane: int):
         batches = self.plan.batches
-        for part in self.plan.ranges(range(lane, batches.count, batches.cut.lanes)):
+        for part in self.plan.ranges(range(lane, batches.count, batches.layout.lanes)):
             yield from self.sequence.windows(part)
 
 
 def planning_seconds() -> float:
     block_samples = np.random.default_rng(0).integers(8, 12, 100_000)
     began = time.perf_counter()
-    simulation = Simulation(block_samples, Cut(1024, 8192, 64, drop_last=False), epoch=0)
+    simulation = Simulation(block_samples, BatchLayout(1024, 8192, 64, drop_last=False), epoch=0)
     next(simulation.windows(lane=5000))
     return time.perf_counter() - began
 
@@ -65,7 +65,7 @@ def planning_megabytes() -> float:
 
 def busiest_rank(epoch: int) -> float:
     block_samples = np.repeat([10, 1000], 32)
-    simulation = Simulation(block_samples, Cut(8, 32, 64, drop_last=False), epoch)
+    simulation = Simulation(block_samples, BatchLayout(8, 32, 64, drop_last=False), epoch)
     loads = np.zeros(8)
     for lane in range(32):
         for positions in simulation.windows(lane):

@@ -4,25 +4,25 @@ import copy
 import json
 import operator
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any, Self, SupportsIndex, overload
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shardkit.dataset.fetching import Gatherer
+from shardkit.dataset.fetching import FetchContext
 from shardkit.dataset.folds import Split, split
-from shardkit.dataset.keys import KeyIndex, UnknownKeyError
+from shardkit.dataset.keys import KeyIndex, indices_of, only_holder, read_keys
 from shardkit.dataset.tags import read_tag
+from shardkit.dataset.units import StoredSamples
 from shardkit.dataset.view import OutOfRangeError, View
 from shardkit.errors import InputError, UsageError
-from shardkit.format.layout import Columns
 from shardkit.format.manifest import encode_manifest
 from shardkit.format.samples import Sample
 from shardkit.shards import preload as preloading
 from shardkit.shards.cache.ranges import with_cache
 from shardkit.shards.catalog import Catalog
-from shardkit.shards.counters import Counters
 from shardkit.shards.manifest import read_manifest
 from shardkit.storage.opening import open_store
 from shardkit.units import parse_size, plural
@@ -48,38 +48,42 @@ class Dataset:
         budget = parse_size(cache_size, "cache_size")
         folder = None if cache_dir is None else local_folder(cache_dir, "cache_dir")
         store = open_store(url, storage_options)
-        shards = Catalog(store, read_manifest(store))
+        catalog = Catalog(store, read_manifest(store))
         if folder is not None:
-            shards = with_cache(shards, folder, budget)
-        self._view = View(preloading.preload(shards) if preload else shards)
+            catalog = with_cache(catalog, folder, budget)
+        self._view = View(StoredSamples(preloading.preload(catalog) if preload else catalog))
         self._keys: KeyIndex | None = None
-        self._last_block: tuple[range, Columns] = range(0), []
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_last_block": (range(0), [])}
 
     def __repr__(self) -> str:
-        return f"<Dataset of {plural(len(self), 'sample')} at {self._view.shards.store.url}>"
+        return f"<Dataset of {plural(len(self), 'sample')} at {self._view.url}>"
 
     def __len__(self) -> int:
         return len(self._view)
 
-    def __getitem__(self, index: SupportsIndex | str) -> Sample:
+    @overload
+    def __getitem__(self, index: SupportsIndex | str) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: SupportsIndex | str | slice) -> Sample | Self:
+        if isinstance(index, slice):
+            return self.subset(np.arange(*index.indices(len(self))))
         if isinstance(index, str):
-            return self._by_key(index)
-        if not isinstance(index, SupportsIndex):
+            index = only_holder(self._view, index, self._with_key(index))
+        try:
+            number = operator.index(index)
+        except TypeError:
             raise InputError(
                 f"A sample is named by a whole number or a key, not by {index!r}. "
                 "For several at once, use `subset`."
-            )
-        return self._at(self._view.position(operator.index(index)))
+            ) from None
+        return self._view.units.sample(self._view.position(number))
 
     def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
         """Fetch a batch in parallel. Torch's DataLoader calls this when it is there."""
-        shards = self._view.shards
-        with shards.pool() as pool:
-            arrival = Gatherer(shards, pool, Counters()).gather(self._view.positions(indices))
-            return shards.layout.samples(arrival.whole().columns)
+        view = self._view
+        with view.catalog.pool() as pool:
+            window = view.units.fetch(view.positions(indices), FetchContext(pool), epoch=0)
+            return window.take_out(0, len(window)).samples() if len(window) else []
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))
@@ -90,20 +94,28 @@ class Dataset:
     @property
     def classes(self) -> list[str]:
         """The class names, by class number."""
-        return list(self._view.shards.manifest.classes)
+        return list(self._view.catalog.manifest.classes)
 
     @property
     def manifest(self) -> dict[str, Any]:
         """The content of `manifest.json`: schema, vocabularies, wavelengths and the like."""
-        return dict(json.loads(encode_manifest(self._view.shards.manifest)))
+        return dict(json.loads(encode_manifest(self._view.catalog.manifest)))
 
     def tag(self, name: str) -> NDArray[Any]:
         """Return a tag's value for each sample, None where it has none. No block is read."""
         return read_tag(self._view, name)
 
-    def subset(self, indices: ArrayLike) -> Self:
-        """Return a view of the samples at `indices`, or where a boolean mask is true."""
-        return self._showing(self._view.subset(indices))
+    def sample_keys(self) -> list[str]:
+        """Return each sample's key. No block is read."""
+        return read_keys(self._view)
+
+    def subset(self, indices: ArrayLike | Collection[str]) -> Self:
+        """Return a view of the samples with these indices or keys, or where a mask is true."""
+        chosen: Any = indices
+        if _are_keys(chosen):
+            # A set's order differs between processes, and every rank needs the same view.
+            chosen = indices_of(self._view, sorted(chosen) if isinstance(chosen, Set) else chosen)
+        return self._showing(self._view.subset(chosen))
 
     def folds(
         self,
@@ -125,26 +137,6 @@ class Dataset:
         other = copy.copy(self)
         other._view, other._keys = view, None
         return other
-
-    def _at(self, position: int) -> Sample:
-        held, columns = self._last_block
-        if position not in held:
-            held, columns = self._last_block = _block_around(self._view.shards, position)
-        at = position - held.start
-        return self._view.shards.layout.samples([column[at : at + 1] for column in columns])[0]
-
-    def _by_key(self, key: str) -> Sample:
-        found = self._with_key(key)
-        if not found:
-            raise UnknownKeyError(
-                f"No sample of {self._view.shards.store.url} has the key {key!r}."
-            )
-        if len(found) > 1:
-            raise InputError(
-                f"Samples {', '.join(map(str, found[:10]))} all have the key {key!r}. "
-                "Ask for one by its position."
-            )
-        return self[found[0]]
 
     def _with_key(self, key: str) -> list[int]:
         self._keys = self._keys or KeyIndex(self._view)
@@ -189,13 +181,11 @@ def view_of(dataset: Dataset) -> View:
     return dataset._view
 
 
-def _block_around(shards: Catalog, position: int) -> tuple[range, Columns]:
-    number = shards.shard_of(position)
-    shard, start = shards.open(number), int(shards.starts[number])
-    block = shard.blocks.block_of(position - start)
-    held = range(*(start + shard.blocks.starts[block : block + 2]).tolist())
-
-    def decode(_: int, raw: memoryview) -> Columns:
-        return [column.copy() for column in shards.layout.decode(raw, len(held))]
-
-    return held, shard.read_blocks(range(block, block + 1), decode)[0]
+def _are_keys(chosen: Any) -> bool:
+    if isinstance(chosen, str) or not isinstance(chosen, Collection):
+        return False
+    return (
+        getattr(chosen, "ndim", 1) == 1
+        and len(chosen) > 0
+        and all(isinstance(key, str) for key in chosen)
+    )

@@ -4,22 +4,23 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from operator import attrgetter
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.dataset.view import Positions
 from shardkit.errors import CorruptDataError, StorageError
-from shardkit.format.layout import Columns
+from shardkit.format.layout import Columns, Layout
+from shardkit.format.samples import Sample
 from shardkit.shards.catalog import Catalog
 from shardkit.shards.counters import Counters
 from shardkit.shards.reader import ShardReader
 from shardkit.units import MiB
 
+Positions = NDArray[np.int64]
 Handler = Callable[[Exception], bool]
 """Says whether to carry on without the samples that an error has cost."""
 
@@ -29,75 +30,113 @@ _LEAST_REQUESTS = 16
 
 
 @dataclass(frozen=True, slots=True)
-class Parcel:
+class FetchContext:
+    """What the fetches of one reader share."""
+
+    pool: Executor
+    counters: Counters = field(default_factory=Counters)
+    handler: Handler | None = None
+
+    @contextmanager
+    def excusing(self) -> Iterator[None]:
+        """Swallow a failure to read, if the handler says to go on."""
+        try:
+            yield
+        except (CorruptDataError, StorageError) as error:
+            if self.handler is None or not self.handler(error):
+                raise
+
+
+@dataclass(slots=True)
+class SampleBuffer:
     """Samples in the order in which they were asked for."""
 
+    layout: Layout
     columns: Columns
     present: NDArray[np.bool_]
     """False where a sample was lost to an error that the handler let pass."""
+    ids: Positions
+    """The samples' positions, until a reader makes them the seeds of its random stages."""
     raw_bytes: float
 
     def __len__(self) -> int:
         return len(self.present)
 
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            parts[0].layout,
+            [np.concatenate(each) for each in zip(*(part.columns for part in parts), strict=True)],
+            np.concatenate([part.present for part in parts]),
+            np.concatenate([part.ids for part in parts]),
+            sum(part.raw_bytes for part in parts),
+        )
+
     def take_out(self, start: int, stop: int) -> Self:
-        """Move samples to a parcel of their own, so that their memory goes when that one does."""
+        """Move samples to a buffer of their own, so that their memory goes when that one does."""
         columns = [column[start:stop].copy() for column in self.columns]
         for column in self.columns:
             if column.dtype == object:
                 column[start:stop] = None
+        present, ids = self.present[start:stop], self.ids[start:stop]
         share = self.raw_bytes * (stop - start) / len(self)
-        return type(self)(columns, self.present[start:stop], share)
+        return type(self)(self.layout, columns, present, ids, share)
 
-    def kept(self) -> Columns:
-        return self.columns if self.present.all() else [c[self.present] for c in self.columns]
+    def without_lost(self) -> Self:
+        if self.present.all():
+            return self
+        *columns, present, ids = (a[self.present] for a in (*self.columns, self.present, self.ids))
+        return type(self)(self.layout, columns, present, ids, self.raw_bytes)
+
+    def samples(self) -> list[Sample]:
+        return self.layout.samples(self.columns)
+
+    def batch(self) -> dict[str, Any] | None:
+        return self.layout.batch(self.columns)
 
 
-def join(parcels: Sequence[Parcel]) -> Parcel:
-    if len(parcels) == 1:
-        return parcels[0]
-    return Parcel(
-        [np.concatenate(parts) for parts in zip(*(p.columns for p in parcels), strict=True)],
-        np.concatenate([parcel.present for parcel in parcels]),
-        sum(parcel.raw_bytes for parcel in parcels),
-    )
-
-
-class _Fetch(NamedTuple):
+class PendingFetch(NamedTuple):
     first_slot: int
-    done: Future[object]
+    done: Future[Any]
 
 
-class Arrival:
-    """A parcel that threads are still filling. Its first samples come first."""
+class PendingWindow:
+    """A buffer that threads are still filling. Its first samples come first."""
 
-    def __init__(self, parcel: Parcel, fetches: Sequence[_Fetch], handler: Handler | None) -> None:
-        self._parcel = parcel
+    def __init__(
+        self, buffer: SampleBuffer, fetches: Sequence[PendingFetch], context: FetchContext
+    ) -> None:
+        self.buffer = buffer
         self._fetches = deque(fetches)
-        self._handler = handler
+        self._context = context
 
     def __len__(self) -> int:
-        return len(self._parcel)
+        return len(self.buffer)
 
-    def up_to(self, stop: int) -> Parcel:
-        """Return the parcel once the samples before `stop` are in it, or known to be lost."""
+    def take_out(self, start: int, stop: int) -> SampleBuffer:
+        return self.up_to(stop).take_out(start, stop)
+
+    def up_to(self, stop: int) -> SampleBuffer:
+        """Return the buffer once the samples before `stop` are in it, or known to be lost."""
         while self._fetches and self._fetches[0].first_slot < stop:
-            with _excusing(self._handler):
+            with self._context.excusing():
                 self._fetches.popleft().done.result()
-        return self._parcel
+        return self.buffer
 
-    def whole(self) -> Parcel:
+    def whole(self) -> SampleBuffer:
         return self.up_to(len(self))
 
 
 class _Picks(NamedTuple):
-    """Which samples of one block go to which slots of the parcel."""
+    """Which samples of one block go to which slots of the buffer."""
 
     samples: Positions
     slots: Positions
 
 
-class _Request(NamedTuple):
+class _BlockRequest(NamedTuple):
     """Neighbouring blocks of a shard, by number."""
 
     shard: ShardReader
@@ -105,69 +144,56 @@ class _Request(NamedTuple):
     first_slot: int
 
 
-@dataclass(frozen=True, slots=True)
-class Gatherer:
-    shards: Catalog
-    pool: Executor
-    counters: Counters
-    handler: Handler | None = None
+def fetch_samples(
+    catalog: Catalog, layout: Layout, positions: Positions, context: FetchContext
+) -> PendingWindow:
+    columns, present = layout.empty(len(positions)), np.zeros(len(positions), bool)
 
-    def gather(self, positions: Positions) -> Arrival:
-        columns = self.shards.layout.empty(len(positions))
-        present = np.zeros(len(positions), bool)
+    def fetch(request: _BlockRequest) -> object:
+        shard, wanted, _ = request
 
-        def fetch(request: _Request) -> object:
-            shard, wanted, _ = request
+        def scatter(number: int, raw: memoryview) -> None:
+            picks = wanted[number]
+            with context.counters.timing("parse_seconds"):
+                decoded = layout.decode(raw, int(shard.blocks.samples[number]))
+                for column, values in zip(columns, decoded, strict=True):
+                    column[picks.slots] = values[picks.samples]
+            present[picks.slots] = True
 
-            def scatter(number: int, raw: memoryview) -> None:
-                picks = wanted[number]
-                with self.counters.timing("parse_seconds"):
-                    decoded = self.shards.layout.decode(raw, int(shard.blocks.samples[number]))
-                    for column, values in zip(columns, decoded, strict=True):
-                        column[picks.slots] = values[picks.samples]
-                present[picks.slots] = True
+        return shard.read_blocks(range(min(wanted), max(wanted) + 1), scatter, context.counters)
 
-            numbers = range(min(wanted), max(wanted) + 1)
-            return shard.read_blocks(numbers, scatter, self.counters)
-
-        requests = sorted(self._requests(positions), key=attrgetter("first_slot"))
-        fetches = [_Fetch(each.first_slot, self.pool.submit(fetch, each)) for each in requests]
-        raw_bytes = sum(map(_raw_bytes, requests))
-        return Arrival(Parcel(columns, present, raw_bytes), fetches, self.handler)
-
-    def _requests(self, positions: Positions) -> Iterator[_Request]:
-        slots = np.argsort(positions)
-        ordered = positions[slots]
-        by_shard = list(_parts(ordered, self.shards.starts))
-        opening = [self.pool.submit(self.shards.open, number) for number, _ in by_shard]
-        wanted: list[tuple[ShardReader, dict[int, _Picks]]] = []
-        for (number, part), opened in zip(by_shard, opening, strict=True):
-            with _excusing(self.handler):
-                shard = opened.result()
-                inside, starts = ordered[part] - self.shards.starts[number], shard.blocks.starts
-                picks = {
-                    block: _Picks(inside[piece] - starts[block], slots[part][piece])
-                    for block, piece in _parts(inside, starts)
-                }
-                wanted.append((shard, picks))
-        # A damaged block must not take its neighbours with it when the epoch is to go on.
-        merge = self.shards.store.remote and self.handler is None
-        most = sum(len(picks) for _, picks in wanted) // _LEAST_REQUESTS if merge else 1
-        for shard, picks in wanted:
-            for run in _neighbours(shard, picks, most):
-                yield _Request(shard, run, min(int(each.slots.min()) for each in run.values()))
+    requests = sorted(_requests(catalog, positions, context), key=attrgetter("first_slot"))
+    fetches = [PendingFetch(each.first_slot, context.pool.submit(fetch, each)) for each in requests]
+    buffer = SampleBuffer(layout, columns, present, positions, sum(map(_raw_bytes, requests)))
+    return PendingWindow(buffer, fetches, context)
 
 
-@contextmanager
-def _excusing(handler: Handler | None) -> Iterator[None]:
-    try:
-        yield
-    except (CorruptDataError, StorageError) as error:
-        if handler is None or not handler(error):
-            raise
+def _requests(
+    catalog: Catalog, positions: Positions, context: FetchContext
+) -> Iterator[_BlockRequest]:
+    slots = np.argsort(positions)
+    ordered = positions[slots]
+    by_shard = list(split_sorted(ordered, catalog.starts))
+    opening = [context.pool.submit(catalog.open, number) for number, _ in by_shard]
+    wanted: list[tuple[ShardReader, dict[int, _Picks]]] = []
+    for (number, part), opened in zip(by_shard, opening, strict=True):
+        with context.excusing():
+            shard = opened.result()
+            inside, starts = ordered[part] - catalog.starts[number], shard.blocks.starts
+            picks = {
+                block: _Picks(inside[piece] - starts[block], slots[part][piece])
+                for block, piece in split_sorted(inside, starts)
+            }
+            wanted.append((shard, picks))
+    # A damaged block must not take its neighbours with it when the epoch is to go on.
+    merge = catalog.store.remote and context.handler is None
+    most = sum(len(picks) for _, picks in wanted) // _LEAST_REQUESTS if merge else 1
+    for shard, picks in wanted:
+        for run in _neighbours(shard, picks, most):
+            yield _BlockRequest(shard, run, min(int(each.slots.min()) for each in run.values()))
 
 
-def _raw_bytes(request: _Request) -> float:
+def _raw_bytes(request: _BlockRequest) -> float:
     """Return the wanted samples' share of their blocks."""
     table = request.shard.blocks
     return sum(
@@ -176,7 +202,7 @@ def _raw_bytes(request: _Request) -> float:
     )
 
 
-def _parts(ordered: Positions, starts: Positions) -> Iterator[tuple[int, slice]]:
+def split_sorted(ordered: Positions, starts: Positions) -> Iterator[tuple[int, slice]]:
     """Yield the number of each interval that holds any of `ordered`, and which those are."""
     cuts = np.searchsorted(ordered, starts)
     for number in np.flatnonzero(np.diff(cuts)).tolist():

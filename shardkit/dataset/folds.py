@@ -43,7 +43,7 @@ def split(view: View, k: int, group_by: str | None, stratify_by: str | None, see
                 "pass a splitter's indices to `subset`."
             )
     if view.selection is not None:
-        view = View(view.shards, np.sort(view.selection))
+        view = View(view.units, np.sort(view.selection))
     groups = _samples_as_groups(view, k) if group_by is None else _tagged_groups(view, group_by, k)
     classes = np.zeros(len(view), np.int64)
     if stratify_by is not None:
@@ -73,7 +73,7 @@ def _samples_as_groups(view: View, k: int) -> Numbers:
 def _tagged_groups(view: View, tag: str, k: int) -> Numbers:
     codes, values = _coded(read_tag(view, tag))
     if len(values) < k:
-        others = [name for name in view.shards.manifest.tags if name != tag]
+        others = [name for name in view.units.tag_names if name != tag]
         raise InputError(
             f"{k:,} folds need {k:,} groups or more, and the tag {tag!r} has "
             f"{plural(len(values), 'value')}: {_listed(values) or 'none'}. Use fewer folds"

@@ -1,4 +1,7 @@
-"""Finding a sample by its key, at 16 bytes of memory a sample."""
+"""Finding samples by their keys, from the indexes alone."""
+
+from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,15 +17,45 @@ class UnknownKeyError(InputError, KeyError):
     __str__ = InputError.__str__
 
 
-class KeyIndex:
-    def __init__(self, view: View) -> None:
-        def hashed_keys(number: int) -> NDArray[np.uint64]:
-            return np.fromiter(map(_hashed, view.shards.open(number).keys()), np.uint64)
+def read_keys(view: View) -> list[str]:
+    return list(view.collect(lambda shard: np.array(view.units.keys(shard), object)).tolist())
 
-        numbers = view.shard_numbers()
-        with view.shards.pool() as pool:
-            by_shard = dict(zip(numbers, pool.map(hashed_keys, numbers), strict=True))
-        hashes = view.pick(by_shard) if numbers else np.empty(0, np.uint64)
+
+def indices_of(view: View, keys: Iterable[str]) -> list[int]:
+    """Return the one sample that has each key. It holds only these keys in memory."""
+    keys, starts = list(keys), view.units.starts
+    wanted, found = set(keys), {}
+
+    def is_wanted(shard: int) -> NDArray[np.bool_]:
+        own = view.units.keys(shard)
+        mask = np.fromiter(map(wanted.__contains__, own), bool, len(own))
+        found.update({int(starts[shard]) + at: own[at] for at in np.flatnonzero(mask).tolist()})
+        return mask
+
+    indices = np.flatnonzero(view.collect(is_wanted))
+    holders: dict[str, dict[int, int]] = defaultdict(dict)
+    # By position, since a view may hold one sample several times.
+    for index, position in zip(indices.tolist(), view.positions(indices).tolist(), strict=True):
+        holders[found[position]][position] = index
+    return [only_holder(view, key, list(holders[key].values())) for key in keys]
+
+
+def only_holder(view: View, key: str, indices: list[int]) -> int:
+    if not indices:
+        raise UnknownKeyError(f"No sample of {view.url} has the key {key!r}.")
+    if len(indices) > 1:
+        raise InputError(
+            f"Samples {', '.join(map(str, indices[:10]))} all have the key {key!r}. "
+            "Ask for one by its position."
+        )
+    return indices[0]
+
+
+class KeyIndex:
+    """For many single look-ups, at 16 bytes of memory a sample."""
+
+    def __init__(self, view: View) -> None:
+        hashes = view.collect(lambda n: np.fromiter(map(_hashed, view.units.keys(n)), np.uint64))
         self._indices = np.argsort(hashes, kind="stable")
         self._hashes = hashes[self._indices]
 

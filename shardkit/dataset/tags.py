@@ -13,27 +13,15 @@ from shardkit.format.index import Tag
 
 
 def read_tag(view: View, name: str) -> NDArray[Any]:
-    manifest = view.shards.manifest
-    if name not in manifest.tags:
-        known = ", ".join(map(repr, manifest.tags))
+    units = view.units
+    if name not in units.tag_names:
+        known = ", ".join(map(repr, units.tag_names))
         raise InputError(
-            f"{view.shards.store.url} has no tag {name!r}. "
+            f"{view.url} has no tag {name!r}. "
             + (f"Its tags are {known}." if known else "It has none; pack it with --tag-field.")
         )
-
-    def read(number: int) -> NDArray[Any]:
-        values = view.shards.open(number).tags().get(name)
-        return _as_array(values or [None] * manifest.shards[number].samples)
-
-    numbers = view.shard_numbers()
-    if not numbers:
-        return np.empty(0, object)
-    with view.shards.pool() as pool:
-        by_shard = dict(zip(numbers, pool.map(read, numbers), strict=True))
-    if len({values.dtype.kind for values in by_shard.values()}) > 1:
-        # NumPy would turn the numbers of one shard into the text of another.
-        by_shard = {number: values.astype(object) for number, values in by_shard.items()}
-    return view.pick(by_shard)
+    sizes = np.diff(units.starts).tolist()
+    return view.collect(lambda n: _as_array(units.tags(n).get(name) or [None] * sizes[n]))
 
 
 def _as_array(values: Sequence[Tag]) -> NDArray[Any]:

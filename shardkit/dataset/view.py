@@ -1,35 +1,55 @@
-"""Which samples of which shards: what a `Dataset` is made of."""
+"""Which units of a dataset, in which order: what a `Dataset` is made of."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from shardkit.dataset.fetching import Positions
+from shardkit.dataset.units import Units
 from shardkit.errors import InputError
-from shardkit.format.manifest import fingerprint
 from shardkit.shards.catalog import Catalog
-
-Positions = NDArray[np.int64]
 
 
 class OutOfRangeError(InputError, IndexError):
     """An IndexError too, as Python expects of a sequence."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class View:
-    shards: Catalog
+    units: Units
     selection: Positions | None = None
-    """The positions of the view's samples in the shards, in its order. None selects all."""
+    """The positions of the view's units, in its order. None selects all."""
 
     def __len__(self) -> int:
-        return int(self.shards.starts[-1]) if self.selection is None else len(self.selection)
+        return int(self.units.starts[-1]) if self.selection is None else len(self.selection)
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.units.catalog
+
+    @property
+    def url(self) -> str:
+        return self.catalog.store.url
+
+    @property
+    def shard_count(self) -> int:
+        return len(self.catalog)
 
     def fingerprint(self, shards: int | None = None) -> str:
         """Name the content, or what it was when the dataset had only its first `shards`."""
+        return self._whole_fingerprint if shards is None else self._fingerprint(shards)
+
+    @cached_property
+    def _whole_fingerprint(self) -> str:
+        return self._fingerprint(None)
+
+    def _fingerprint(self, shards: int | None) -> str:
         selection = b"" if self.selection is None else self.selection.astype("<i8").tobytes()
-        return fingerprint(self.shards.manifest.shards[:shards], selection)
+        return self.units.fingerprint(selection, shards)
 
     def positions(self, indices: ArrayLike) -> Positions:
         """Return where samples lie in the shards, given their indices or a mask over the view."""
@@ -56,22 +76,25 @@ class View:
         return index % len(self) if self.selection is None else int(self.selection[index])
 
     def subset(self, indices: ArrayLike) -> Self:
-        return type(self)(self.shards, self.positions(indices))
+        return replace(self, selection=self.positions(indices))
 
-    def shard_numbers(self) -> list[int]:
-        """Return the shards that hold any of the samples."""
-        if self.selection is None:
-            return list(range(len(self.shards.manifest.shards)))
-        holders = np.searchsorted(self.shards.starts, self.selection, side="right") - 1
-        return list(np.unique(holders).tolist())
+    def collect(self, read: Callable[[int], NDArray[Any]]) -> NDArray[Any]:
+        """Return a value for each unit, given `read(shard)`, which has one for each of a shard.
 
-    def pick(self, by_shard: dict[int, NDArray[Any]]) -> NDArray[Any]:
-        """Return the view's entries of a per-sample array, given for each of `shard_numbers`."""
-        joined = np.concatenate(list(by_shard.values()))
+        Only the shards that hold any of the view's units are read, in parallel.
+        """
+        starts = self.units.starts
+        numbers = np.flatnonzero(np.diff(starts))
+        if self.selection is not None:
+            holders = starts.searchsorted(self.selection, side="right") - 1
+            numbers = np.unique(holders)
+        with self.catalog.pool() as pool:
+            parts = list(pool.map(read, numbers.tolist())) or [np.empty(0, object)]
+        # NumPy would turn the numbers of one shard into the text of another.
+        alike = len({part.dtype.kind for part in parts}) == 1
+        joined: NDArray[Any] = np.concatenate(parts, dtype=None if alike else object)
         if self.selection is None:
             return joined
-        starts = self.shards.starts[list(by_shard)]
-        offsets = np.cumsum([0, *map(len, by_shard.values())])[:-1]
-        holders = np.searchsorted(starts, self.selection, side="right") - 1
-        picked: NDArray[Any] = joined[self.selection - starts[holders] + offsets[holders]]
+        offsets = np.cumsum([0, *map(len, parts)])[numbers.searchsorted(holders)]
+        picked: NDArray[Any] = joined[self.selection - starts[holders] + offsets]
         return picked

@@ -20,6 +20,8 @@ Columns = list[NDArray[Any]]
 class Layout(Protocol):
     least_sample_bytes: int
     """The memory that a sample takes however well it is stored. Checkpoints rely on this figure."""
+    has_values: bool
+    """Whether fields may be values already, rather than bytes to decode."""
 
     def empty(self, count: int) -> Columns:
         """Return room for `count` samples."""
@@ -38,6 +40,7 @@ class SamplesLayout:
     """One column, whose entries are the samples."""
 
     least_sample_bytes = 0
+    has_values = False
 
     def empty(self, count: int) -> Columns:
         return [np.empty(count, object)]

@@ -79,6 +79,8 @@ class RowsLayout:
     Each field that is not numeric has a column of objects, and so have keys that are text.
     """
 
+    has_values = True
+
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self._record = RecordType(schema)

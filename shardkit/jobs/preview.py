@@ -26,7 +26,7 @@ class _Cell(NamedTuple):
 
 def draw_preview(dataset: Dataset, path: Path) -> int:
     """Write the sheet, and return how many samples it shows."""
-    shards = view_of(dataset).shards
+    shards = view_of(dataset).catalog
     manifest = shards.manifest
     cells = []
     if any(map(can_show, manifest.fields)):

@@ -1,8 +1,9 @@
 """The order of an epoch, as pure arithmetic: no I/O, no torch and no table of batches.
 
-`sequence` lays the samples out in a line and shuffles it window by window. `batches` cuts a line
-into lanes and batches. `cursor` tracks how much of the line has been read, through any changes of
-layout. Saved checkpoints rely on every detail, so a change here needs a new `ORDER_VERSION`.
+It counts *units*, which are samples or whatever else a view is made of. `sequence` lays them out in
+a line and shuffles it window by window. `batches` cuts a line into lanes and batches. `cursor`
+tracks how much of the line has been read, through any changes of layout, and `checkpoint` saves
+that. Saved checkpoints rely on every detail, so a change here needs a new `ORDER_VERSION`.
 """
 
 ORDER_VERSION = 1

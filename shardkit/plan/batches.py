@@ -9,11 +9,13 @@ Batch m comes from lane m % lanes and goes to rank m % world size:
 """
 
 from dataclasses import dataclass
-from itertools import accumulate
+
+import numpy as np
+from numpy.typing import NDArray
 
 
 @dataclass(frozen=True, slots=True)
-class Cut:
+class BatchLayout:
     """All that decides which samples share a batch."""
 
     world_size: int
@@ -24,17 +26,17 @@ class Cut:
 
 
 class Batches:
-    """The batches that a cut makes of so many samples. Its last two steps share what is left."""
+    """The batches that a layout makes of so many samples. Its last two steps share what is left."""
 
-    def __init__(self, samples: int, cut: Cut) -> None:
+    def __init__(self, samples: int, layout: BatchLayout) -> None:
         self.samples = samples
-        self.cut = cut
-        step = cut.world_size * cut.batch_size
-        steps = samples // step if cut.drop_last else -(-samples // step)
-        self.count = steps * cut.world_size
-        sharing = min(self.count, 2 * cut.world_size)
+        self.layout = layout
+        step = layout.world_size * layout.batch_size
+        steps = samples // step if layout.drop_last else -(-samples // step)
+        self.count = steps * layout.world_size
+        sharing = min(self.count, 2 * layout.world_size)
         self._full = self.count - sharing
-        rest = min(samples, steps * step) - self._full * cut.batch_size
+        rest = min(samples, steps * step) - self._full * layout.batch_size
         self._short_size, larger = divmod(rest, sharing or 1)
         self._larger = self._full + larger
         self.filled = self.count if self._short_size else self._larger
@@ -42,18 +44,18 @@ class Batches:
 
     def size(self, batch: int) -> int:
         if batch < self._full:
-            return self.cut.batch_size
+            return self.layout.batch_size
         return self._short_size + (batch < self._larger)
 
-    def taken(self, lane: int, done: int) -> int:
-        """Return how many of a lane's samples lie in the first `done` batches."""
+    def taken(self, done: int) -> NDArray[np.int64]:
+        """Return how many of each lane's samples lie in the first `done` batches."""
+        lanes = self.layout.lanes
         full, larger, all_ = (
-            len(range(lane, min(done, end), self.cut.lanes))
+            (min(done, end) + lanes - 1 - np.arange(lanes)) // lanes
             for end in (self._full, self._larger, self.count)
         )
-        return full * self.cut.batch_size + (all_ - full) * self._short_size + larger - full
+        return full * self.layout.batch_size + (all_ - full) * self._short_size + larger - full
 
     def lane_starts(self) -> list[int]:
         """Return where each lane starts, then where the dropped samples do, then their end."""
-        sizes = (self.taken(lane, self.count) for lane in range(self.cut.lanes))
-        return [*accumulate(sizes, initial=0), self.samples]
+        return [0, *self.taken(self.count).cumsum().tolist(), self.samples]

@@ -1,19 +1,20 @@
 """How far an epoch has been read, and what is left of it."""
 
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from typing import Self
 
-from shardkit.plan.batches import Batches, Cut
+import numpy as np
+
+from shardkit.plan.batches import Batches, BatchLayout
+from shardkit.plan.sequence import Numbers
 
 
 @dataclass(frozen=True, slots=True)
 class Stretch:
-    """A part of an epoch that was read with one cut."""
+    """A part of an epoch that was read with one layout."""
 
-    cut: Cut
+    layout: BatchLayout
     done: int
     """Batches, over all ranks."""
 
@@ -23,68 +24,86 @@ class Cursor:
     epoch: int = 0
     stretches: tuple[Stretch, ...] = ()
 
+    @property
+    def is_inside_epoch(self) -> bool:
+        return any(stretch.done for stretch in self.stretches)
+
     def at(self, done: int) -> Self:
         """Return the cursor after `done` batches of its last stretch."""
         *earlier, last = self.stretches
         return replace(self, stretches=(*earlier, replace(last, done=done)))
 
-    def next_epoch(self) -> Self:
-        return type(self)(self.epoch + 1)
+    def start_of(self, epoch: int) -> Self:
+        return type(self)(epoch)
 
-    def continued(self, cut: Cut, ranks: int) -> Self:
+    def next_epoch(self) -> Self:
+        return self.start_of(self.epoch + 1)
+
+    def continued(self, layout: BatchLayout, ranks: int) -> Self:
         """Return the cursor to read on from: in the same stretch if possible, else in a new one."""
         read = tuple(stretch for stretch in self.stretches if stretch.done)
         # With pinned lanes, fewer ranks may have stopped inside what is now one step.
-        if read and read[-1].cut == cut and read[-1].done % ranks == 0:
+        if read and read[-1].layout == layout and read[-1].done % ranks == 0:
             return replace(self, stretches=read)
-        return replace(self, stretches=(*read, Stretch(cut, 0)))
+        return replace(self, stretches=(*read, Stretch(layout, 0)))
 
 
 class Line:
     """Ranges of the epoch's sequence, joined end to end."""
 
-    def __init__(self, ranges: Sequence[range]) -> None:
-        self._ranges = [part for part in ranges if part]
-        self._starts = list(accumulate(map(len, self._ranges), initial=0))
+    def __init__(self, firsts: Numbers, lengths: Numbers) -> None:
+        self._firsts = firsts
+        self._offsets = np.concatenate([[0], np.cumsum(lengths)])
 
     def __len__(self) -> int:
-        return self._starts[-1]
+        return int(self._offsets[-1])
 
     def between(self, start: int, stop: int) -> Iterator[range]:
-        number = bisect_right(self._starts, start) - 1
+        number = self._offsets.searchsorted(start, side="right") - 1
         while start < stop:
-            first = self._starts[number]
-            part = self._ranges[number][start - first : stop - first]
-            yield part
-            start += len(part)
-            number += 1
+            first = int(self._firsts[number] + start - self._offsets[number])
+            length = min(stop, int(self._offsets[number + 1])) - start
+            yield range(first, first + length)
+            start, number = start + length, number + 1
+
+    def unread(self, stretch: Stretch) -> "Line":
+        """Join what each lane has left, and after it what `drop_last` would have dropped."""
+        batches = Batches(len(self), stretch.layout)
+        borders = np.array(batches.lane_starts())
+        starts, stops = borders[:-1] + np.append(batches.taken(stretch.done), 0), borders[1:]
+        cuts = np.unique(np.concatenate([self._offsets, starts, stops]))
+        pieces, lengths = cuts[:-1], np.diff(cuts)
+        lanes = starts.searchsorted(pieces, side="right") - 1
+        kept = (lanes >= 0) & (pieces < stops[lanes])
+        ranges = self._offsets.searchsorted(pieces, side="right") - 1
+        return Line((self._firsts[ranges] + pieces - self._offsets[ranges])[kept], lengths[kept])
 
 
 class Plan:
-    """The lanes of a cursor's last stretch, in terms of the epoch's sequence."""
+    """From a cursor to the units of each batch, in terms of the epoch's sequence."""
 
     def __init__(self, samples: int, cursor: Cursor) -> None:
         self.cursor = cursor
         self.done = cursor.stretches[-1].done
-        self.first_lane_starts = Batches(samples, cursor.stretches[0].cut).lane_starts()
-        """The lanes that the epoch began with. They fix its windows, whatever cuts follow."""
-        self._line = Line([range(samples)])
-        for stretch in cursor.stretches[:-1]:
-            self._line = _unread(self._line, stretch)
-        self.batches = Batches(len(self._line), cursor.stretches[-1].cut)
+        self.first_lane_starts = Batches(samples, cursor.stretches[0].layout).lane_starts()
+        """The lanes that the epoch began with. They fix its windows, whatever layouts follow."""
+        self._line = Line(np.array([0]), np.array([samples]))
+        self.is_possible = True
+        """False if a stretch has done more batches than it had, as no true checkpoint says."""
+        for number, stretch in enumerate(cursor.stretches, 1):
+            self.batches = Batches(len(self._line), stretch.layout)
+            self.is_possible &= stretch.done <= self.batches.count
+            if number < len(cursor.stretches):
+                self._line = self._line.unread(stretch)
         self._lane_starts = self.batches.lane_starts()
-
-    def share(self, rank: int, ranks: int, pad: bool) -> range:
-        """Return the batches that a rank has yet to take."""
-        return range(self.done + rank, self.batches.count if pad else self.batches.filled, ranks)
 
     def ranges(self, batches: range) -> list[range]:
         """Return the samples of consecutive batches of one lane, with an empty one's padding."""
         if not batches:
             return []
-        lane = batches[0] % self.batches.cut.lanes
+        lane = batches[0] % self.batches.layout.lanes
         start, stop = (
-            self._lane_starts[lane] + self.batches.taken(lane, done)
+            self._lane_starts[lane] + int(self.batches.taken(done)[lane])
             for done in (batches[0], batches[-1] + 1)
         )
         ranges = list(self._line.between(start, stop))
@@ -92,17 +111,3 @@ class Plan:
             last = (stop - 1) % len(self._line)
             ranges += self._line.between(last, last + 1)
         return ranges
-
-
-def _unread(line: Line, stretch: Stretch) -> Line:
-    """Join what each lane has left, and after it what `drop_last` would have dropped."""
-    batches = Batches(len(line), stretch.cut)
-    starts, lanes = batches.lane_starts(), stretch.cut.lanes
-    taken = [*(batches.taken(lane, stretch.done) for lane in range(lanes)), 0]
-    return Line(
-        [
-            part
-            for lane in range(lanes + 1)
-            for part in line.between(starts[lane] + taken[lane], starts[lane + 1])
-        ]
-    )

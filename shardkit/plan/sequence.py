@@ -28,7 +28,7 @@ _FIRST_WINDOW_SHARES = (8, 4, 2)
 
 
 @dataclass(frozen=True, slots=True)
-class Mixing:
+class ShuffleConfig:
     shuffle: bool
     seed: int
     shuffle_bytes: int
@@ -61,11 +61,16 @@ class Population:
     def shard_samples(self) -> Numbers:
         return np.diff(self.indices(self.shard_starts))
 
-    def is_permuted_whole(self, mixing: Mixing) -> bool:
+    def raw_bytes(self) -> float:
+        """An estimate for a selection, which takes samples to be of their shard's mean size."""
+        shares = self.shard_samples() / np.diff(self.shard_starts).clip(1)
+        return float(shares @ self.shard_raw_bytes)
+
+    def is_permuted_whole(self, config: ShuffleConfig) -> bool:
         samples = self.shard_samples()
         # Every lane then reads every block, so whole shards count, however little is selected.
         size = max(self.shard_raw_bytes[samples > 0].sum(), samples.sum() * self.least_sample_bytes)
-        return bool(mixing.shuffle and mixing.shuffle_shards > 1 and size <= mixing.shuffle_bytes)
+        return bool(config.shuffle and config.shuffle_shards > 1 and size <= config.shuffle_bytes)
 
 
 class _Blocks(NamedTuple):
@@ -83,17 +88,17 @@ class EpochSequence:
     def __init__(
         self,
         population: Population,
-        mixing: Mixing,
+        config: ShuffleConfig,
         epoch: int,
         lane_starts: Sequence[int],
         block_sizes: Callable[[list[int]], Sequence[BlockSizes]],
     ) -> None:
         self._population = population
-        self._mixing = mixing
+        self._config = config
         self._epoch = epoch
         self._lane_starts = lane_starts
         self._block_sizes = block_sizes
-        self._whole = population.is_permuted_whole(mixing)
+        self._whole = population.is_permuted_whole(config)
         samples = population.shard_samples()
         self._shards, self._group_firsts = self._deal(samples)
         self._group_starts = np.cumsum([0, *samples[self._shards]])[self._group_firsts].tolist()
@@ -119,14 +124,14 @@ class EpochSequence:
                     yield self._population.positions(self._indices(blocks, window)[wanted])
 
     def _permutation(self, count: int, *purpose: int | str) -> Numbers:
-        if not self._mixing.shuffle:
+        if not self._config.shuffle:
             return np.arange(count)
-        return permutation(count, self._mixing.seed, self._epoch, *purpose)
+        return permutation(count, self._config.seed, self._epoch, *purpose)
 
     def _deal(self, samples: Numbers) -> tuple[Numbers, Numbers]:
         """Return the shards group after group, and where each group starts among them."""
-        shards, size = np.flatnonzero(samples), self._mixing.shuffle_shards
-        if not self._mixing.shuffle:
+        shards, size = np.flatnonzero(samples), self._config.shuffle_shards
+        if not self._config.shuffle:
             return shards, np.array([*range(0, len(shards), size), len(shards)])
         # Like cards from a sorted deck, so that each group gets shards of every kind.
         shards = shards[self._permutation(len(shards), "ties")]
@@ -162,7 +167,7 @@ class EpochSequence:
         """Cut what one lane has of one group into windows, at the ends of blocks."""
         held, starts = _overlap(blocks, segment)
         ends = np.cumsum(np.diff(starts) * blocks.sample_bytes[held])
-        total, window_bytes = int(ends[-1]), self._mixing.shuffle_bytes
+        total, window_bytes = int(ends[-1]), self._config.shuffle_bytes
         targets = [0]
         opens_lane = self._lane_starts[bisect_right(self._lane_starts, segment.start) - 1]
         if opens_lane == segment.start and total >= 2 * window_bytes:

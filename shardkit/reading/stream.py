@@ -1,24 +1,27 @@
 """A dataset as a WebDataset pipeline that gives each rank and worker its own samples."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, Self
 
+import numpy as np
 from webdataset import DataPipeline, FluidInterface, autodecode, filters, handlers
 
 from shardkit.dataset.dataset import Dataset, view_of
 from shardkit.errors import InputError, UsageError, warn
 from shardkit.extras import require
-from shardkit.format.manifest import ROWS_LAYOUT
-from shardkit.plan.cursor import Cursor
-from shardkit.plan.sequence import Mixing
+from shardkit.format.samples import Sample
+from shardkit.plan.sequence import ShuffleConfig
 from shardkit.reading import stages
 from shardkit.reading.advice import warn_of_poor_order
+from shardkit.reading.config import StreamConfig
 from shardkit.reading.decoding import Decoder, safe_xdecoders
-from shardkit.reading.place import PlaceFinder
-from shardkit.reading.source import Source
-from shardkit.reading.supply import Supply
+from shardkit.reading.ranks import RankFinder
+from shardkit.reading.samples import SampleSource
+from shardkit.reading.torch.worker_info import this_worker
 from shardkit.units import parse_size, whole_number
 
 
@@ -46,36 +49,45 @@ class Stream(DataPipeline, FluidInterface):  # type: ignore[misc]
     ) -> None:
         if shuffle not in (True, False):
             raise UsageError(f"shuffle is {shuffle!r}, expected True or False. See shuffle_bytes.")
-        mixing = Mixing(
+        order = ShuffleConfig(
             bool(shuffle),
             whole_number(seed, "seed"),
             parse_size(shuffle_bytes, "shuffle_bytes"),
             whole_number(shuffle_shards, "shuffle_shards", least=1),
         )
         lanes = None if lanes is None else whole_number(lanes, "lanes", least=1)
-        places = PlaceFinder(rank, world_size)
+        ranks = RankFinder(rank, world_size)
         view = view_of(dataset if isinstance(dataset, Dataset) else Dataset(dataset))
         if not len(view):
-            raise InputError(f"There is no sample to stream from {view.shards.store.url}.")
+            raise InputError(f"There is no sample to stream from {view.url}.")
         raises = handler in (handlers.reraise_exception, filters.reraise_exception)
-        supply = Supply(view, mixing, lanes, bool(pad), None if raises else handler)
-        warn_of_poor_order(supply)
-        super().__init__(Source(supply, places))
+        config = StreamConfig(view, order, lanes, bool(pad), None if raises else handler, ranks)
+        warn_of_poor_order(config)
+        super().__init__(SampleSource(config))
 
     def __iter__(self) -> Iterator[Any]:
         # Not inside a generator: the pass must begin now, in each worker that a loader starts.
         source, later = source_of(self), stages.Stages(tuple(self.pipeline[1:]))
-        source.inexact = stages.hiding_position(self)
+        source.hiding_stages = stages.hiding_position(self)
+        source.doubtful_stages = stages.maybe_buffering(self)
         if self.repetitions == 1:
-            return later.over(source())
-        results = _until_empty(map(later.over, source.begin_repeating(self.repetitions)))
+            return later.over(source.begin(this_worker()))
+        passes = source.begin_repeating(self.repetitions, this_worker())
+        results = _until_empty(map(later.over, passes))
         return islice(results, self.nsamples) if self.nsamples > 0 else results
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch. A loaded checkpoint inside that epoch still holds."""
-        source, epoch = source_of(self), whole_number(epoch, "epoch", least=0)
-        upcoming = source.passes.upcoming()
-        source.jump(upcoming if upcoming.epoch == epoch else Cursor(epoch))
+        source = source_of(self)
+        # This call is the only sign that Accelerate gives of having wrapped the stream.
+        caller = sys._getframe(1).f_globals.get("__name__")
+        if caller == "accelerate.data_loader" and source.config.ranks.splits_among_processes():
+            raise UsageError(
+                "Accelerate would split a stream that splits itself, and samples would vanish. "
+                "Use shardkit.Loader, which `prepare` leaves alone (for the Trainer, return it "
+                "from `get_train_dataloader`), or give the Stream rank=0, world_size=1."
+            )
+        source.set_epoch(whole_number(epoch, "epoch", least=0))
 
     def get_batch(self, size: int) -> tuple[list[Any], bool]:
         """Return the next `size` samples, and whether one of them opens a new epoch."""
@@ -86,13 +98,44 @@ class Stream(DataPipeline, FluidInterface):  # type: ignore[misc]
         """Return the position of `get_batch`, or of a loop in this process, as plain JSON."""
         source = source_of(self)
         state = source.save()
-        for name in stages.hiding_position(self) + source.inexact:
+        for name in stages.hiding_position(self) + source.hiding_stages:
             warn(f"A stream with a `{name}` stage cannot be resumed from its checkpoint.")
             return {**state, "inexact": name}
+        for name in dict.fromkeys(stages.maybe_buffering(self) + source.doubtful_stages):
+            stages.warn_of_stage(
+                name, "the checkpoint counts them as read, and a resume loses them"
+            )
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         source_of(self).load(state)
+
+    def random_map(
+        self,
+        fn: Callable[[Any, np.random.Generator], Any],
+        handler: Callable[[Exception], bool] = handlers.reraise_exception,
+    ) -> Self:
+        """Like `map`, with `fn(sample, rng)`. The draws follow from the seed, epoch and sample."""
+        for name in stages.across_samples(self):
+            if name not in ("slice", "repeat", "with_epoch"):
+                raise UsageError(
+                    f"`random_map` cannot tell which sample it has after `{name}`. Put it first."
+                )
+        stream: Self = self.compose(stages.RandomMap(fn, handler))
+        return stream
+
+    def to_tuple(
+        self,
+        *args: Any,
+        handler: Callable[[Exception], bool] = handlers.reraise_exception,
+        missing_is_error: bool = True,
+        none_is_error: bool | None = None,
+    ) -> Self:
+        """Do what WebDataset does, with an error that says so if a value is null."""
+        names = args[0].split() if len(args) == 1 and isinstance(args[0], str) else args
+        refuses_null = missing_is_error if none_is_error is None else none_is_error
+        stream: Self = self.map(partial(_pick, names, missing_is_error, refuses_null), handler)
+        return stream
 
     def decode(
         self, *decoders: Any, handler: Any = handlers.reraise_exception, **options: Any
@@ -101,7 +144,7 @@ class Stream(DataPipeline, FluidInterface):  # type: ignore[misc]
         if any(isinstance(decoder, str) for decoder in decoders):
             require("torch", "PIL", purpose="Decoding an image")
         chosen = [autodecode.ImageHandler(d) if isinstance(d, str) else d for d in decoders]
-        values = source_of(self).supply.view.shards.manifest.layout == ROWS_LAYOUT
+        values = source_of(self).config.view.units.layout.has_values
         stream: Self = self.map(Decoder(chosen, values, **options), handler=handler)
         return stream
 
@@ -120,9 +163,20 @@ class Stream(DataPipeline, FluidInterface):  # type: ignore[misc]
         return self.batched(batchsize, None, partial)
 
 
-def source_of(stream: Stream) -> Source:
-    source: Source = stream.pipeline[0]
+def source_of(stream: Stream) -> SampleSource:
+    source: SampleSource = stream.pipeline[0]
     return source
+
+
+def _pick(names: Sequence[Any], required: bool, refuses_null: bool, sample: Sample) -> Any:
+    values = [filters.getfirst(sample, name, missing_is_error=required) for name in names]
+    for name, value in zip(names, values, strict=True):
+        if value is None and refuses_null:
+            raise UsageError(
+                f"The value of {name!r} is null in sample {sample.get('__key__')!r}. Fill it in "
+                "with `map`, leave the sample out with `select`, or pass none_is_error=False."
+            )
+    return tuple(values)
 
 
 def _until_empty(repetitions: Iterable[Iterator[Any]]) -> Iterator[Any]:

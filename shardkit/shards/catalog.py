@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from shardkit.format.layout import layout_of
 from shardkit.format.manifest import Manifest, ShardEntry, fingerprint
 from shardkit.shards.ranges import Ranges, StoredRanges
 from shardkit.shards.reader import ShardReader
@@ -30,7 +29,6 @@ class Catalog:
         self.store = store
         self.manifest = manifest
         self.wrappers = wrappers
-        self.layout = layout_of(manifest)
         self.starts = np.cumsum([0, *(shard.samples for shard in manifest.shards)])
         """The position of each shard's first sample, and then the number of samples."""
         self.raw_bytes = np.array([shard.raw_bytes for shard in manifest.shards], np.int64)

@@ -14,9 +14,11 @@ from shardkit.sources.options import PackOptions
 SIGNATURES = {
     "Dataset": "url, *, cache_dir=None, cache_size='50GB', preload=False, storage_options=None",
     "Dataset.folds": "self, k=5, *, group_by=None, stratify_by=None, seed=0",
+    "Dataset.sample_keys": "self",
     "Dataset.subset": "self, indices",
     "Dataset.tag": "self, name",
-    "Loader": "stream, batch_size=1, *, num_workers=0, drop_last=False, collate_fn=None, **options",
+    "Loader": "stream, batch_size=1, *, num_workers=0, drop_last=False, collate_fn=None, "
+    "threads=0, arrays='torch', **options",
     "Loader.load_state_dict": "self, state",
     "Loader.set_epoch": "self, epoch",
     "Loader.state_dict": "self",
@@ -25,6 +27,7 @@ SIGNATURES = {
     "lanes=None, pad=True, rank=None, world_size=None, handler=Ellipsis",
     "Stream.get_batch": "self, size",
     "Stream.load_state_dict": "self, state",
+    "Stream.random_map": "self, fn, handler=Ellipsis",
     "Stream.set_epoch": "self, epoch",
     "Stream.state_dict": "self",
     "Writer": "dest, *, shard_size='256MB', block_size='1MiB', compression='zstd', level=3, "

@@ -12,18 +12,15 @@ FOLDER = Path(__file__).with_name("version-1-orders")
 RUNS = [json.loads(line) for line in (FOLDER / "runs.jsonl").read_text().splitlines()]
 
 
-def top_level(state):
-    """All but the form of `stretches`, which is the package's own affair."""
-    return {**state, "stretches": len(state["stretches"])}
+def in_todays_form(state):
+    return {**state, "stretches": [list(stretch.values()) for stretch in state["stretches"]]}
 
 
 @pytest.mark.parametrize("part", range(4))
-def test_recorded_runs_from_their_own_checkpoints_and_from_todays(part):
+def test_recorded_checkpoints_resume_to_the_recorded_batches(part):
     for run in RUNS[part::4]:
-        recorded = todays = None
+        recorded = None
         for leg in run["legs"]:
-            if recorded:
-                assert play(FOLDER, run, leg, recorded)[0] == leg["batches"], run
-            batches, todays = play(FOLDER, run, leg, todays)
+            batches, saved = play(FOLDER, run, leg, recorded)
             recorded = leg["checkpoint"]
-            assert (batches, top_level(todays)) == (leg["batches"], top_level(recorded)), run
+            assert (batches, saved) == (leg["batches"], in_todays_form(recorded)), run

@@ -98,9 +98,13 @@ def test_a_checkpoint_of_something_else_is_refused_and_a_copy_is_not(folder, dat
 
 def test_a_malformed_checkpoint_is_refused(folder):
     _, state = train(loaders(folder, Layout()), steps=3)
-    [stretch] = state["stretches"]
+    [values] = state["stretches"]
+    names = "world_size", "lanes", "batch_size", "drop_last", "done"
+    stretch = dict(zip(names, values, strict=True))  # As the first release saved it.
     changes = [{"done": 999}, {"done": -1}, {"lanes": 0}, {"world_size": 2}, {"batch_size": "4"}]
-    wrong = [{**state, "stretches": [{**stretch, **change}]} for change in changes]
+    changed = [{**stretch, **change} for change in changes]
+    forms = [*changed, *(list(each.values()) for each in changed), values[:-1]]
+    wrong = [{**state, "stretches": [form]} for form in forms]
     for malformed in [{}, [], {**state, "epoch": None}, {**state, "version": 2}, *wrong]:
         with pytest.raises(shardkit.CheckpointError):
             loaders(folder, Layout(), malformed)

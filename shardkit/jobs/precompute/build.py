@@ -69,11 +69,11 @@ def precompute(
 def _in_stored_order(view: View) -> tuple[View, Any]:
     """Return each sample of a view once, and the indices that make the view of that, if any."""
     if not len(view):
-        raise InputError(f"There is no sample to precompute from {view.shards.store.url}.")
+        raise InputError(f"There is no sample to precompute from {view.catalog.store.url}.")
     if view.selection is None:
         return view, None
     positions, indices = np.unique(view.selection, return_inverse=True)
-    distinct = View(view.shards, None if len(positions) == view.shards.starts[-1] else positions)
+    distinct = View(view.units, None if len(positions) == view.catalog.starts[-1] else positions)
     return distinct, None if np.array_equal(positions, view.selection) else indices
 
 
@@ -94,7 +94,7 @@ def _build(view: View, recipe: Recipe, stamp: Stamp, path: Path) -> None:
     _remove(path)
     if not done:
         _remove(partial)
-    source = view.shards.manifest
+    source = view.catalog.manifest
     about = Manifest(
         (),
         classes=source.classes,
@@ -105,7 +105,7 @@ def _build(view: View, recipe: Recipe, stamp: Stamp, path: Path) -> None:
     left = view.positions(np.arange(done, len(view)))
     with Runner(recipe, stamp, len(left)) as runner:
         for part in filter(len, parts(view, left)):
-            inputs = read_inputs(view.shards, part)
+            inputs = read_inputs(view.catalog, part)
             with closing(inputs), RecordWriter(partial, options, about) as writer:
                 for record in runner.records(inputs):
                     writer.write(record)

@@ -1,15 +1,16 @@
 """Reading a view for `precompute`: each block once, with the tags beside the samples."""
 
 from collections.abc import Generator, Iterator
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
-from shardkit.dataset.fetching import Gatherer
-from shardkit.dataset.view import Positions, View
+from shardkit.dataset.fetching import FetchContext, Positions, fetch_samples
+from shardkit.dataset.view import View
+from shardkit.format.layout import layout_of
 from shardkit.jobs.precompute.recipe import Input
 from shardkit.shards.catalog import Catalog
-from shardkit.shards.counters import Counters
 from shardkit.threads import ThreadPool, map_ahead
 from shardkit.units import MB, MiB
 
@@ -23,7 +24,7 @@ def parts(view: View, positions: Positions) -> Iterator[Positions]:
 
     A part also ends before a key would repeat, which the writer would have to rename.
     """
-    shards, keys, start, size = view.shards, set[str](), 0, 0.0
+    shards, keys, start, size = view.catalog, set[str](), 0, 0.0
     for number, piece in _by_shard(shards, positions):
         entry, every_key = shards.manifest.shards[number], shards.open(number).keys()
         own = {every_key[at] for at in (positions[piece] - shards.starts[number]).tolist()}
@@ -38,7 +39,9 @@ def parts(view: View, positions: Positions) -> Iterator[Positions]:
 def read_inputs(shards: Catalog, positions: Positions) -> Generator[Input, None, None]:
     """Yield the samples at sorted positions, while threads fetch the next ones."""
     with shards.pool() as pool, ThreadPool(1) as ahead:
-        gather = Gatherer(shards, pool, Counters()).gather
+        gather = partial(
+            fetch_samples, shards, layout_of(shards.manifest), context=FetchContext(pool)
+        )
         for number, piece in _by_shard(shards, positions):
             tags = shards.open(number).tags() if shards.manifest.tags else {}
             inside = iter((positions[piece] - shards.starts[number]).tolist())
@@ -46,7 +49,7 @@ def read_inputs(shards: Catalog, positions: Positions) -> Generator[Input, None,
                 parcel = window.whole()
                 for start in range(0, len(parcel), _SAMPLES_AT_ONCE):
                     few = parcel.take_out(start, min(start + _SAMPLES_AT_ONCE, len(parcel)))
-                    for sample, at in zip(shards.layout.samples(few.columns), inside, strict=False):
+                    for sample, at in zip(few.samples(), inside, strict=False):
                         names = shards.manifest.tags
                         yield Input(sample, {n: tags[n][at] if n in tags else None for n in names})
 

@@ -20,7 +20,7 @@ _BATCH_SAMPLES, _BATCH_ROWS = 64, 4096
 
 
 def profile(dataset: Dataset, settings: Settings, progress: Progress = SILENT) -> Profile:
-    shards = view_of(dataset).shards
+    shards = view_of(dataset).catalog
     if not len(dataset):
         raise InputError(f"There is no sample to profile in {shards.store.url}.")
     is_table = shards.manifest.layout == ROWS_LAYOUT

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data import DataLoader, IterableDataset
 
-from shardkit.format.layout import Columns
+from shardkit.format.layout import Columns, Layout, layout_of
 from shardkit.format.samples import Sample
 from shardkit.jobs.profile.figures import Stage
-from shardkit.reading import collate
+from shardkit.reading.torch.tensors import TensorCollator, for_hand_over
+from shardkit.reading.torch.workers import unchanged
 from shardkit.shards.catalog import Catalog
 from shardkit.shards.counters import Counters
 from shardkit.shards.reader import ShardReader
@@ -35,37 +36,38 @@ def time_stages(
     shards: Catalog, decode: Callable[[Sample], Sample], batch_size: int
 ) -> dict[Stage, float]:
     """Return the seconds that a batch takes in each stage."""
-    blocks = _some_blocks(shards)
-    a_sample, columns = _time_reading(shards, blocks[:_PARSED_BLOCKS])
+    blocks, layout, collator = _some_blocks(shards), layout_of(shards.manifest), TensorCollator()
+    a_sample, columns = _time_reading(shards, layout, blocks[:_PARSED_BLOCKS])
     if shards.store.remote and not shards.wrappers:
         a_sample["fetch"] = _time_link(shards, blocks)
     seconds = {stage: each * batch_size for stage, each in a_sample.items()}
     columns = [column[np.arange(batch_size) % len(column)] for column in columns]
-    layout = shards.layout
     if layout.batch(columns) is None:
         seconds["decode"], samples = _timed(lambda: list(map(decode, layout.samples(columns))))
-        seconds["collate"], batch = _timed(lambda: collate.collate(samples))
+        seconds["collate"], batch = _timed(lambda: collator.collate(samples))
     else:
         seconds["decode"] = 0
-        seconds["collate"], batch = _timed(lambda: collate.as_tensors(layout.batch(columns) or {}))
+        seconds["collate"], batch = _timed(lambda: collator.convert_all(layout.batch(columns)))
     return {**seconds, "hand-over": _time_hand_over(batch)}
 
 
 def _some_blocks(shards: Catalog) -> list[_Block]:
-    numbers = permutation(len(shards.manifest.shards), "profile")[:_SHARDS].tolist()
+    numbers = permutation(len(shards), "profile")[:_SHARDS].tolist()
     with shards.pool() as pool:
         opened = list(pool.map(shards.open, numbers))
     blocks = [_Block(shard, number) for shard in opened for number in range(len(shard.blocks))]
     return [blocks[at] for at in permutation(len(blocks), "profile")[:_FETCHED_BLOCKS].tolist()]
 
 
-def _time_reading(shards: Catalog, blocks: Sequence[_Block]) -> tuple[dict[Stage, float], Columns]:
+def _time_reading(
+    shards: Catalog, layout: Layout, blocks: Sequence[_Block]
+) -> tuple[dict[Stage, float], Columns]:
     """Return a sample's seconds in the first three stages, and the samples that were read."""
 
     def read(block: _Block, counters: Counters) -> Columns:
         def parse(_: int, raw: memoryview) -> Columns:
             with counters.timing("parse_seconds"):
-                return [column.copy() for column in shards.layout.decode(raw, block.samples)]
+                return [column.copy() for column in layout.decode(raw, block.samples)]
 
         numbers = range(block.number, block.number + 1)
         return block.shard.read_blocks(numbers, parse, counters)[0]
@@ -119,15 +121,11 @@ class _Copies(IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         # Copied beforehand: a tensor that has been sent once is in shared memory already.
         copies = [deepcopy(self._batch) for _ in range(5)]
-        return map(collate.for_hand_over, copies)
+        return map(for_hand_over, copies)
 
 
 def _time_hand_over(batch: Any) -> float:
     """Return the seconds from asking a worker for a batch that it has ready, to having it."""
-    worker = DataLoader(_Copies(batch), None, num_workers=1, collate_fn=_as_it_is)
+    worker = DataLoader(_Copies(batch), None, num_workers=1, collate_fn=unchanged)
     arrivals = [time.perf_counter() for _ in worker]
     return float(np.median(np.diff(arrivals)))
-
-
-def _as_it_is(batch: Any) -> Any:
-    return batch

@@ -9,23 +9,23 @@ from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any, Generic, TypeVar
 
-from shardkit.reading.place import this_worker
+from shardkit.reading.torch.worker_info import this_worker
 from shardkit.shared_file import SharedFile
 
 Value = TypeVar("Value")
 
 
-class Board(Generic[Value]):
+class SharedState(Generic[Value]):
     """Ranks that were started from one parent inherit one file, so each has its own entry in it."""
 
     def __init__(self, value: Value) -> None:
         self._file = SharedFile()
-        self._heir_of = _rank_process()
-        self._file.write(pickle.dumps({self._heir_of: value}))
+        self._origin = _rank_process()
+        self._file.write(pickle.dumps({self._origin: value}))
 
     def __getstate__(self) -> dict[str, Any]:
         with self.open():
-            return {**vars(self), "_heir_of": _rank_process()}
+            return {**vars(self), "_origin": _rank_process()}
 
     @contextmanager
     def open(self) -> Iterator[Value]:
@@ -34,7 +34,7 @@ class Board(Generic[Value]):
         try:
             values, owner = pickle.loads(self._file.read()), _rank_process()
             if owner not in values:
-                values[owner] = deepcopy(values[self._heir_of])
+                values[owner] = deepcopy(values[self._origin])
             yield values[owner]
             self._file.write(pickle.dumps(values))
         finally:

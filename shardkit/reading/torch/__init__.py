@@ -1,0 +1,1 @@
+"""What serves torch alone: its worker processes and its tensors."""
