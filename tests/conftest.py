@@ -7,7 +7,12 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.support.cluster", "tests.support.s3", "tests.support.sftp"]
+pytest_plugins = [
+    "tests.support.cluster",
+    "tests.support.s3",
+    "tests.support.sftp",
+    "tests.support.stores",
+]
 
 settings.register_profile(
     "seeded",

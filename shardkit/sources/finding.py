@@ -14,7 +14,7 @@ from shardkit.sources.braces import expand_braces
 from shardkit.sources.inputs import Inputs, size_and_version, sort_key
 from shardkit.sources.system_files import hidden_part, is_hidden_or_system, is_system_name
 from shardkit.sources.zips import are_zips, open_zips, split_zip_path
-from shardkit.storage.opening import StorageOptions, open_object, open_store
+from shardkit.storage.opening import StorageOptions, open_object, open_store, without_file_scheme
 from shardkit.storage.store import ObjectInfo, Store
 
 _WILDCARD = re.compile(r"[*?[]")
@@ -42,7 +42,7 @@ def find_inputs(
     """
     if not sources or not all(sources):
         raise UsageError("There is nothing to pack: expected a file, a folder or a glob.")
-    sources = [source.removeprefix("file://") for source in expand_braces(sources)]
+    sources = list(map(without_file_scheme, expand_braces(sources)))
     places = {tuple(source.split("/")[:3]) if "://" in source else None for source in sources}
     if len(places) > 1:
         raise UsageError("The inputs lie in different stores. Pack one, and --append the next.")

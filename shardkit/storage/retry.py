@@ -55,6 +55,10 @@ def transient_status(status: int, retry_after: str | None, problem: str) -> Tran
     return None
 
 
+def without_retry_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if key not in RETRY_OPTIONS}
+
+
 def _seconds_until(retry_after: str) -> float | None:
     try:
         if retry_after.replace(".", "", 1).strip().isdecimal():

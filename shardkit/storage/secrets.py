@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 _PASSWORD = re.compile(r"(://[^/:@\s]*):(?!\d+/)\S*@")
-_QUERY = re.compile(r"\?[^\s\"']*=[^\s\"']*")
+_QUERY = re.compile(r"\?[^\s\"']*=[^\s\"']*|(https?://[^\s\"'?]*)\?[^\s\"']*")
 
 # Any other text may be a secret, since each file system has names of its own for them.
 _PUBLIC_TEXTS = {
@@ -22,7 +22,7 @@ _GCS_LOGIN_METHODS = ("anon", "cache", "cloud", "google_default")
 
 def without_secrets(text: str) -> str:
     """Return `text` with no password or query in any URL that it holds."""
-    return _QUERY.sub("", _PASSWORD.sub(r"\1@", text))
+    return _QUERY.sub(r"\1", _PASSWORD.sub(r"\1@", text))
 
 
 def is_public(key: str, value: Any) -> bool:

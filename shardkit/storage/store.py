@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from shardkit.errors import StorageError
 from shardkit.storage.conditions import Condition, Versioned
 
+DIGEST_KEY = "sha256"
+"""The name under which an object store keeps the digest of an object, in its metadata."""
+
 Chunks = Callable[[int], Iterable[bytes]]
 """Yields a file's content from an offset on. A store calls it again for each try."""
 
@@ -82,6 +85,9 @@ class FileStore(Store):
 
     appends: bool = True
     """Whether `write_from` can keep the start of a file."""
+
+    atomic_writes: bool = False
+    """Whether a file appears only when it is whole, so that it needs no other name first."""
 
     def write(self, name: str, data: bytes) -> None:
         # Always the same name, so that the next write clears what a crash left.

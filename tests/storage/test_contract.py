@@ -5,38 +5,19 @@ import os
 import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
-from uuid import uuid4
 
 import pytest
 
 from shardkit.storage.opening import open_object, open_store
-from shardkit.storage.store import MissingObjectError
-from tests.support.s3 import SERVERS, point_at
+from shardkit.storage.store import FileStore, MissingObjectError
+from tests.support.reads import read_range
 
 DATA = random.Random(0).randbytes(300_000)
 
 
-@pytest.fixture(params=["local", "memory", "sftp", *SERVERS])
-def url(request, tmp_path, s3_servers, monkeypatch):
-    if request.param == "local":
-        return str(tmp_path / "some" / "folder")
-    if request.param == "memory":
-        return f"memory://{uuid4().hex}/folder"
-    if request.param == "sftp":
-        return request.getfixturevalue("sftp").url(tmp_path / "some" / "folder")
-    server = s3_servers(request.param)
-    point_at(server, monkeypatch)
-    return server.make_bucket(uuid4().hex) + "/some/folder"
-
-
 @pytest.fixture
-def store(url):
-    return open_store(url)
-
-
-def read_range(store, name, offset, size):
-    buffer = memoryview(bytearray(size))
-    return bytes(buffer[: store.read_into(name, offset, buffer)])
+def store(location):
+    return location.open()
 
 
 def test_what_was_written_is_read_back(store):
@@ -72,8 +53,8 @@ def test_a_missing_object_is_named(store):
         read_range(store, "nothing", 0, 10)
 
 
-def test_a_listing_holds_its_own_objects_and_no_neighbours(store, url):
-    open_store(url + "2").write("neighbour", b"x")
+def test_a_listing_holds_its_own_objects_and_no_neighbours(store, location):
+    open_store(location.url + "2", location.options).write("neighbour", b"x")
     for name in ("a", "deep/er/b", "gone"):
         store.write(name, name.encode())
     store.delete("gone")
@@ -89,11 +70,26 @@ def test_awkward_names_stay_apart(store):
     assert sorted(found.name for found in store.list()) == sorted(names)
 
 
-def test_an_object_opens_by_its_own_url(store, url):
+def test_an_object_opens_by_its_own_url(store, location):
     store.write("a.tar", b"abc")
-    holder, name = open_object(f"{url}/a.tar")
+    holder, name = open_object(f"{location.url}/a.tar", location.options)
     assert (holder.url, holder.read(name, 9)) == (store.url, b"abc")
-    assert open_store(url + "/").url == store.url
+    assert open_store(location.url + "/", location.options).url == store.url
+
+
+def test_a_store_of_files_renames_and_knows_its_folders(store):
+    if not isinstance(store, FileStore):
+        pytest.skip("S3 has no files")
+    assert (store.is_folder(""), list(store.names_in("deep"))) == (False, [])
+    store.write("deep/a[1]", b"old")
+    store.write("deep/er/b", b"")
+    store.write_from("deep/.new*", 0, lambda at: [DATA[at:7], DATA[7:]])
+    store.rename("deep/.new*", "deep/a[1]")
+    assert store.read("deep/a[1]", 10**9) == DATA
+    assert sorted(store.names_in("deep")) == ["a[1]", "er"]
+    assert [store.is_folder(name) for name in ("", "deep", "deep/a[1]")] == [True, True, False]
+    with pytest.raises(MissingObjectError):
+        store.rename("deep/.new*", "deep/a[1]")
 
 
 def reads_right(store, seed):

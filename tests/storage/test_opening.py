@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import shardkit
 from shardkit.errors import InputError, StorageError, UsageError
 from shardkit.storage.opening import open_object, open_store
 from tests.support.s3 import on_minio
@@ -45,6 +46,30 @@ def test_spellings_of_one_place(tmp_path):
         open_object("s3://bucket")
 
 
+@pytest.mark.parametrize("name", ["my data", "é#?", "50%41", "caf\udce9"])
+def test_a_file_url_names_its_folder(name, packed, tmp_path):
+    folder = tmp_path / name
+    assert shardkit.upload(packed, folder.as_uri()).url == str(folder)
+    assert open_store(folder.as_uri().replace("///", "//localhost/")).url == str(folder)
+    assert open_store(f"file://{folder}").url == str(folder)
+    store, file = open_object((folder / "a b").as_uri())
+    assert (store.url, file) == (str(folder), "a b")
+
+
+def test_pack_reads_and_writes_file_urls(tmp_path):
+    (source := tmp_path / "my files").mkdir()
+    (source / "a.txt").write_text("a")
+    shardkit.pack(source.as_uri(), (tmp_path / "my shards").as_uri())
+    assert len(shardkit.Dataset(tmp_path / "my shards")) == 1
+
+
+@pytest.mark.parametrize(("url", "extra"), [("gs://bucket", "gcs"), ("az://container", "azure")])
+def test_a_missing_extra_is_named(url, extra, monkeypatch):
+    monkeypatch.setattr("shardkit.extras.find_spec", lambda _: None)
+    with pytest.raises(InputError, match=rf"shardkit\[{extra}\]"):
+        open_store(url)
+
+
 def test_a_missing_file_system_package_is_named():
     with pytest.raises(InputError, match="not installed"):
         open_store("dropbox://folder")
@@ -59,6 +84,7 @@ def test_a_missing_file_system_package_is_named():
         ({"endpoint_url": "127.0.0.1:9000"}, "expected http://"),
         ({"timeout": 0}, "above zero"),
         ({"retry_for": "long"}, "expected a duration"),
+        ({"anon": "False"}, "true or false"),
         ("anon", "expected a dict"),
     ],
 )

@@ -8,8 +8,8 @@ from shardkit.errors import StorageError
 from shardkit.storage.conditions import UNCONDITIONAL, Condition
 from shardkit.storage.s3.conditional import send_if
 from shardkit.storage.s3.multipart import create_upload
-from shardkit.storage.s3.store import DIGEST_KEY, S3Store
-from shardkit.storage.store import ObjectInfo
+from shardkit.storage.s3.store import S3Store
+from shardkit.storage.store import DIGEST_KEY, ObjectInfo
 from shardkit.units import MiB
 
 # S3 copies up to 5 GiB in one request, but that could stay silent for longer than the timeout.

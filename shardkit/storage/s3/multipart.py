@@ -11,8 +11,8 @@ from shardkit.errors import StorageError
 from shardkit.storage.conditions import UNCONDITIONAL, Condition
 from shardkit.storage.s3.conditional import send_if
 from shardkit.storage.s3.failures import STALE_UPLOAD_CODES, RefusedError
-from shardkit.storage.s3.store import DIGEST_KEY, S3Store, described_body
-from shardkit.storage.store import MissingObjectError
+from shardkit.storage.s3.store import S3Store, described_body
+from shardkit.storage.store import DIGEST_KEY, MissingObjectError
 
 
 class StaleUploadError(StorageError):

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from botocore.awsrequest import AWSPreparedRequest
 
-from shardkit.storage.s3.ranges import Reply
+from shardkit.storage.ranges import Reply
 
 # The SDK renews credentials ten minutes before they end, so a URL never outlives its own.
 _URL_USED_SECONDS, _URL_VALID_SECONDS = 300, 3600

@@ -12,19 +12,17 @@ from typing import Any, TypeVar
 from shardkit.errors import InputError
 from shardkit.storage.conditions import UNCONDITIONAL, Condition, Versioned
 from shardkit.storage.per_process import PerProcess
+from shardkit.storage.ranges import Reply, fill, first_bytes, range_header
 from shardkit.storage.retry import RetryConfig, RetryPolicy, TransientError, transient_status
 from shardkit.storage.s3.client import Client
 from shardkit.storage.s3.conditional import send_if
 from shardkit.storage.s3.failures import EXPIRED_CODES, FAILURES, RefusedError, explained
-from shardkit.storage.s3.ranges import Reply, fill, first_bytes
 from shardkit.storage.s3.settings import S3Settings, split_url
-from shardkit.storage.store import MissingObjectError, ObjectInfo, Store
+from shardkit.storage.store import DIGEST_KEY, MissingObjectError, ObjectInfo, Store
 
 Result = TypeVar("Result")
 Request = Callable[[Any, dict[str, str]], Result]
 """Takes the boto3 client, and the `Bucket` and `Key` to pass it."""
-
-DIGEST_KEY = "sha256"
 
 _MOST_KEY_BYTES = 1024
 _MOST_PRESIGNED_REFUSALS = 3
@@ -177,7 +175,7 @@ class S3Store(Store):
         presigned: bool,
     ) -> Result | None:
         """Return None where the range holds no byte."""
-        span = f"bytes={offset}-{offset + size - 1}"
+        span = range_header(offset, size)
 
         def request(api: Any, where: dict[str, str]) -> Result:
             tried = presigned and self._presigned_refusals < _MOST_PRESIGNED_REFUSALS

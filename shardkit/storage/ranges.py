@@ -19,6 +19,17 @@ class Reply(NamedTuple):
     body: Any
 
 
+def range_header(offset: int, size: int) -> str:
+    return f"bytes={offset}-{offset + size - 1}"
+
+
+def total_size(reply: Reply) -> int | None:
+    """Return the size of the whole object, if the reply states it."""
+    stated = reply.headers.get("content-range") or reply.headers.get("content-length") or ""
+    size = stated.rpartition("/")[2]
+    return int(size) if size.isdecimal() else None
+
+
 def fill(reply: Reply, offset: int, buffer: memoryview) -> int:
     """Put the bytes from `offset` on into `buffer`, and return their number."""
 
@@ -32,14 +43,15 @@ def fill(reply: Reply, offset: int, buffer: memoryview) -> int:
     return _take_wanted(reply, offset, len(buffer), take)
 
 
-def first_bytes(reply: Reply, limit: int) -> bytes:
+def first_bytes(reply: Reply, limit: int, offset: int = 0) -> bytes:
+    """Return up to `limit` bytes from `offset` on."""
     pieces: list[bytes] = []
 
     def take(_: int, most: int) -> int:
         pieces.append(reply.body.read(most))
         return len(pieces[-1])
 
-    _take_wanted(reply, 0, limit, take)
+    _take_wanted(reply, offset, limit, take)
     return b"".join(pieces)
 
 
@@ -69,6 +81,8 @@ def _extent(reply: Reply, offset: int, size: int) -> tuple[int, int | None]:
     if reply.status == 200 and not stated:  # The server ignored the range.
         length = reply.headers.get("content-length", "")
         return 0, int(length) if length.isdecimal() else None
+    if (size_of_object := total_size(reply)) is not None and stated and offset >= size_of_object:
+        return size_of_object, size_of_object  # Some servers answer so, rather than with 416.
     if match := _CONTENT_RANGE.fullmatch(stated or ""):
         start, end = int(match[1]), int(match[2]) + 1
         if start <= offset and (end >= offset + size or match[3] in ("*", str(end))):

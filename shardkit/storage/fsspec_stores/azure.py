@@ -1,0 +1,147 @@
+"""A prefix in a container of Azure Blob Storage, through Azure's own client.
+
+adlfs finds the credentials. Its methods cannot turn off the client's retries, check no upload, and
+read `?` and `#` in a name as parts of a URL.
+"""
+
+import base64
+import hashlib
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+import fsspec
+from azure.core.exceptions import HttpResponseError
+from fsspec.asyn import sync
+
+from shardkit.errors import StorageError, UsageError
+from shardkit.storage.fsspec_stores.aiohttp_bridge import send_watched
+from shardkit.storage.fsspec_stores.failures import DamagedWriteError
+from shardkit.storage.fsspec_stores.object_store import ObjectStore, UploadPart
+from shardkit.storage.fsspec_stores.pool import Connection
+from shardkit.storage.retry import TransientError
+from shardkit.storage.store import DIGEST_KEY, MissingObjectError, ObjectInfo
+from shardkit.threads import pause
+
+Result = TypeVar("Result")
+
+_COPY_POLL_SECONDS = 0.5
+
+
+class AzureStore(ObjectStore):
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        super().__init__(url, options)
+        if not url.partition("://")[2].partition("/")[0]:
+            raise UsageError(f"{url} names no container, expected az://CONTAINER/PREFIX.")
+        self._no_retries = {
+            "retry_total": 0,
+            "connection_timeout": min(self._timeout, 10),
+            "read_timeout": self._timeout,
+        }
+
+    def rename(self, name: str, new_name: str) -> None:
+        source = self._run(name, lambda fs, path: _blob(fs, path).url)
+        copy = self._call(new_name, lambda blob, **kw: blob.start_copy_from_url(source, **kw))
+        status = copy["copy_status"]
+        while status == "pending":
+            pause(_COPY_POLL_SECONDS)
+            status = self._properties(new_name).copy.status
+        if status != "success":
+            raise StorageError(f"{self.url}/{new_name}: the server's copy of {name} has {status}.")
+        self.delete(name)
+
+    def delete(self, name: str) -> None:
+        with suppress(MissingObjectError):
+            self._call(name, lambda blob, **kw: blob.delete_blob(**kw))
+
+    @staticmethod
+    def _connect(url: str, options: dict[str, Any], timeout: float) -> Connection:
+        # From fsspec's cache of instances, since adlfs keeps each one until the program ends.
+        scheme, _, rest = url.partition("://")
+        authority, _, folder = rest.rstrip("/").partition("/")
+        fs, container = fsspec.core.url_to_fs(f"{scheme}://{authority}/", **options)
+        return Connection(fs, f"{container.strip('/')}/{folder}".strip("/"))
+
+    def _stat(self, name: str) -> ObjectInfo | None:
+        found = self._properties(name)
+        return None if _is_folder(found) else _object_info(name, found)
+
+    def _read(self, name: str, offset: int, size: int) -> bytes:
+        async def download(blob: Any, **kw: Any) -> bytes:
+            return bytes(await (await blob.download_blob(offset, size, **kw)).readall())
+
+        return self._call(name, download)
+
+    def _list_page(
+        self, prefix: str, nested: bool, token: str | None
+    ) -> tuple[Iterable[ObjectInfo], str | None]:
+        async def request(fs: Any, path: str) -> tuple[Iterable[ObjectInfo], str | None]:
+            container, _, key = path.partition("/")
+            client = fs.service_client.get_container_client(container)
+            listing = client.list_blobs if nested else client.walk_blobs
+            pages = listing(key or None, ["metadata"], **self._no_retries).by_page(token)
+            root = key.removesuffix(prefix)
+            found = [
+                ObjectInfo(blob.name.removeprefix(root).rstrip("/") + "/", 0)
+                if _is_folder(blob)
+                else _object_info(blob.name.removeprefix(root), blob)
+                async for blob in await anext(pages)
+            ]
+            return found, pages.continuation_token
+
+        page, following = self._run(prefix, lambda fs, path: sync(fs.loop, request, fs, path))
+        return page, following
+
+    def _upload(self, name: str, parts: Iterator[UploadPart], sha256: str | None) -> None:
+        block_ids = [self._stage_block(name, part.data) for part in parts if part.data]
+        metadata = {DIGEST_KEY: sha256} if sha256 else None
+        self._call(name, lambda blob, **kw: blob.commit_block_list(block_ids, None, metadata, **kw))
+
+    def _stage_block(self, name: str, data: bytes) -> str:
+        """Return the block's id. It is its MD5, so that no other writer's block can stand in."""
+        md5 = hashlib.md5(data, usedforsecurity=False)
+
+        def send(blob: Any, **kw: Any) -> Awaitable[Any]:
+            headers = {"Content-MD5": base64.b64encode(md5.digest()).decode()}
+            stage = partial(blob.stage_block, md5.hexdigest(), length=len(data), headers=headers)
+            return send_watched(partial(stage, **kw), data, self._timeout)
+
+        self._call(name, send)
+        return md5.hexdigest()
+
+    def _properties(self, name: str) -> Any:
+        return self._call(name, lambda blob, **kw: blob.get_blob_properties(**kw))
+
+    def _call(self, name: str, operation: Callable[..., Awaitable[Result]]) -> Result:
+        """Run `operation(blob, **options)` on the client of one blob."""
+
+        def request(fs: Any, path: str) -> Result:
+            try:
+                result: Result = sync(fs.loop, operation, _blob(fs, path), **self._no_retries)
+            except HttpResponseError as error:
+                code = getattr(error, "error_code", None)
+                if code == "Md5Mismatch" or "contentMD5 doesn't match" in str(error):  # Azurite.
+                    raise TransientError("a block was damaged on its way") from None
+                if code == "InvalidBlockList":  # Another writer's commit discards staged blocks.
+                    raise DamagedWriteError("the server no longer holds its blocks") from None
+                raise
+            return result
+
+        return self._run(name, request)
+
+
+def _blob(fs: Any, path: str) -> Any:
+    container, _, key = path.partition("/")
+    return fs.service_client.get_blob_client(container, key)
+
+
+def _is_folder(blob: Any) -> bool:
+    """An account with a hierarchical namespace has a blob for each folder."""
+    metadata = {key.lower(): value for key, value in (blob.get("metadata") or {}).items()}
+    marks = (metadata.get("hdi_isfolder"), metadata.get("is_directory"))
+    return bool(blob.name.endswith("/") or "true" in marks)
+
+
+def _object_info(name: str, blob: Any) -> ObjectInfo:
+    return ObjectInfo(name, blob.size, (blob.metadata or {}).get(DIGEST_KEY), blob.etag.strip('"'))
