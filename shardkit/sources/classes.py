@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from shardkit.errors import InputError, warn
 from shardkit.sources.finding import find_inputs
-from shardkit.sources.inputs import first_few
+from shardkit.sources.inputs import InputFile, first_few
+from shardkit.sources.options import PackOptions
 from shardkit.sources.protocols import About, Request
 from shardkit.sources.text import UTF8, check_encoding, declared_encoding
 from shardkit.units import plural
@@ -155,6 +156,16 @@ def no_class(field: str | None, value: object) -> str:
     return f"the class in {field!r} is {found}, expected one name or number."
 
 
+def find_classes_file(given: str, options: PackOptions) -> InputFile:
+    found = find_inputs([given], None, options.storage_options)
+    if len(found) > 1 or found.folders:
+        raise InputError(
+            f"--classes is {given}, expected one file with a class name on each line. To take the "
+            "classes of a dataset, pass --like."
+        )
+    return found[0]
+
+
 def _by_number(found: Collection[str], names: Sequence[str]) -> Classes:
     if outside := sorted(int(label) for label in found if not 0 <= int(label) < len(names)):
         raise InputError(
@@ -171,12 +182,7 @@ def _read_classes(request: Request) -> list[str] | None:
     place, lines = "--classes", list(given)
     if isinstance(given, str):
         check_encoding(encoding)
-        file, *others = found = find_inputs([given], None, request.options.storage_options)
-        if others or found.folders:
-            raise InputError(
-                f"--classes is {given}, expected one file with a class name on each line. To take "
-                "the classes of a dataset, pass --like."
-            )
+        file = find_classes_file(given, request.options)
         place, data = file.url, file.read()
         encoding = declared_encoding(data[:4], encoding) or UTF8
         try:

@@ -6,7 +6,7 @@ from shardkit.sources.inputs import Inputs
 from shardkit.sources.labels.labeller import Labeller
 from shardkit.sources.labels.paths import LABEL_SUFFIXES, LabelPaths, may_hold_labels
 from shardkit.sources.options import PackOptions
-from shardkit.sources.parallel_folders import warn_of_parallel_folders
+from shardkit.sources.parallel_folders import warn_of_separate_masks
 from shardkit.sources.protocols import Request, Source
 from shardkit.sources.unopened import warn_of_unopened
 
@@ -36,5 +36,5 @@ def open_source(request: Request) -> Source:
     labeller = Labeller(request, paths, samples, lone_files)
     if options.from_ == "auto" and not labeller.records:
         warn_of_unopened(samples, [name for name in lone_files if name not in labeller.metadata])
-        warn_of_parallel_folders(samples, as_classes=False)
+        warn_of_separate_masks(samples)
     return labeller.source("files")

@@ -18,7 +18,7 @@ from shardkit.sources.inputs import Inputs, first_few, is_paperwork, warn_of_lef
 from shardkit.sources.labels.labeller import Labeller
 from shardkit.sources.labels.paths import LabelPaths, is_metadata, may_hold_labels
 from shardkit.sources.options import PackOptions
-from shardkit.sources.parallel_folders import are_parts, warn_of_parallel_folders
+from shardkit.sources.parallel_folders import are_parts, check_class_folders
 from shardkit.sources.protocols import Request, Source
 
 
@@ -94,8 +94,8 @@ def _split_images(group: Group) -> tuple[Group, Group]:
 
 def _no_image(inputs: Inputs) -> InputError:
     return InputError(
-        f"There is no image in a class folder of {inputs.store.url}; expected files such as "
-        "cat/1.jpg. To pack other files, pass --from files."
+        f"There is no image to pack in {inputs.store.url}; expected files such as cat/1.jpg, or "
+        "1.jpg with --labels. To pack other files, pass --from files."
     )
 
 
@@ -143,7 +143,7 @@ def _with_class_folders(
     if not labeller.numbering.is_given:
         known = request.base.classes if request.base else ()
         _warn_of_folders(found, subfolders.difference(column.names, known))
-        warn_of_parallel_folders(samples, as_classes=True)
+        labeller.notes += check_class_folders(samples)
     return labeller.source_with(classes, column)
 
 

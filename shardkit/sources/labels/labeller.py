@@ -44,7 +44,7 @@ class Labeller:
         """The names of the inputs that were read as labels without a flag."""
         self._request, self._samples = request, samples
         self._kept = np.ones(len(samples), bool)
-        self._notes: list[str] = []
+        self.notes: list[str] = []
         metadata = [] if paths.record_files else list(filter(is_metadata, lone_files))
         asked = [name for name in _RECORD_OPTIONS if name in request.options.changed()]
         if asked and not (paths.record_files or metadata):
@@ -96,7 +96,7 @@ class Labeller:
         return self._source(classes, column.numbers_at(self.kept, classes))
 
     def _source(self, classes: Classes, numbers: Sequence[int] | None) -> FileSource:
-        about = classes.about([*self._notes, *(self.records.notes if self.records else ())])
+        about = classes.about([*self.notes, *(self.records.notes if self.records else ())])
         kept = array("q", self.kept.tobytes())
         return FileSource(self._samples, kept, numbers, self.records, self.masks, about)
 
@@ -115,7 +115,7 @@ class Labeller:
         self.metadata = set(names)
         records = self._read(files, matcher) if must_fit else self._try(files, matcher)
         if records:
-            self._notes.append(f"The labels are from {first_few(names)}.")
+            self.notes.append(f"The labels are from {first_few(names)}.")
         return records
 
     def _try(self, files: Sequence[InputFile], matcher: Matcher) -> Records | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Self
 
+from shardkit.sources.classes import find_classes_file
 from shardkit.sources.compressed import with_compressed
 from shardkit.sources.file_samples import is_image
 from shardkit.sources.finding import find_inputs
@@ -49,8 +50,8 @@ class LabelPaths:
         if len(with_masks) > 1:
             paths.masks = find_inputs(with_masks, None, options.storage_options)
         if isinstance(options.classes, str):
-            found = find_inputs([options.classes], None, options.storage_options)
-            paths.among_inputs.update(names_among(request.inputs, found.store, found.names()))
+            file = find_classes_file(options.classes, options)
+            paths.among_inputs.update(names_among(request.inputs, file.store, [file.name]))
         return paths
 
 
