@@ -21,12 +21,17 @@ from shardkit.errors import InputError, warn
 from shardkit.extras import require
 from shardkit.format.index import Tag
 from shardkit.format.names import check_field
+from shardkit.format.pixels import encode_image
 from shardkit.format.samples import Record
 
 # Besides our own two, what WebDataset's readers add to a sample.
 _NOT_FIELDS = frozenset({"__key__", "__tags__", "__url__", "__local_path__"})
 _BINARY = (bytes, bytearray, memoryview)
 _INTEGER_SUFFIXES = ("cls", "cls2", "class", "count", "index", "inx", "id")
+_BINARY_SUFFIXES = (
+    "wav flac mp3 ogg opus m4a aac aif aiff wma sox mp4 m4v mkv webm avi mov mpg mpeg wmv flv "
+    "gif avif heic jp2 jxl exr dcm nii safetensors h5 hdf5 parquet"
+)
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 
 Encoder = Callable[[Any], bytes]
@@ -140,7 +145,19 @@ def _json(value: object) -> bytes:
 
 
 def _msgpack(value: object) -> bytes:
-    return bytes(msgpack.packb(value, default=_plain))
+    data = bytes(msgpack.packb(value, default=_plain))
+    try:
+        msgpack.unpackb(data)
+    except ValueError:
+        warn(
+            "A msgpack field holds a dict whose keys are not text. It is stored as it is, but "
+            "`decode` fails on it. Make the keys text, or decode it with `strict_map_key=False`."
+        )
+    return data
+
+
+def _only_bytes(_: object) -> bytes:
+    raise TypeError("this suffix takes a file's bytes, not its path or its decoded values")
 
 
 def _plain(value: Any) -> Any:
@@ -156,6 +173,8 @@ def _array(value: Any) -> NDArray[Any]:
 
 
 def _npy(value: object) -> bytes:
+    if isinstance(value, str) and value.lower().endswith(".npy"):
+        raise TypeError("this suffix takes an array or a file's bytes, not its path")
     file = io.BytesIO()
     np.save(file, _array(value), allow_pickle=False)
     return file.getvalue()
@@ -175,21 +194,7 @@ def _image(kind: str, value: object) -> bytes:
     require("torch", "PIL", purpose="Encoding an image")
     from PIL import Image
 
-    image = value if isinstance(value, Image.Image) else Image.fromarray(_pixels(value))
-    file = io.BytesIO()
-    image.save(file, kind, **({"quality": 100} if kind in ("JPEG", "WEBP") else {}))
-    return file.getvalue()
-
-
-def _pixels(value: object) -> NDArray[Any]:
-    pixels = _array(value)
-    if pixels.ndim not in (2, 3) or pixels.shape[2:] > (4,):
-        raise ValueError("an image is a PIL image, or an array of height x width (x 1 to 4)")
-    if pixels.dtype.kind == "f" and ((pixels >= 0) & (pixels <= 1)).all():
-        pixels = np.rint(pixels * 255).astype(np.uint8)
-    if pixels.dtype not in (np.uint8, np.uint16, np.bool_):
-        raise ValueError("pixels are uint8, uint16, or floats from 0 to 1")
-    return pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+    return encode_image(kind, value if isinstance(value, Image.Image) else _array(value))
 
 
 def _pickle(value: object) -> bytes:
@@ -216,6 +221,7 @@ _ENCODERS: dict[str, Encoder] = {
     **dict.fromkeys(["ppm", "pgm", "pbm"], partial(_image, "PPM")),
     **dict.fromkeys(["tif", "tiff"], partial(_image, "TIFF")),
     **{suffix: partial(_image, suffix.upper()) for suffix in ("png", "bmp", "webp")},
+    **dict.fromkeys(_BINARY_SUFFIXES.split(), _only_bytes),
     "npy": _npy,
     "npz": _npz,
     "pth": _torch,

@@ -1,10 +1,12 @@
 """WebDataset's decoders, less those that would run code from the data."""
 
+from functools import partial
 from typing import Any, NoReturn
 
 from webdataset import autodecode, filters
 
 from shardkit.errors import InputError, ShardkitError
+from shardkit.format.pixels import warn_if_clipped
 from shardkit.format.samples import Sample
 
 _RUNS_CODE = ("pkl", "pickle", "pyd", "pth")
@@ -17,10 +19,7 @@ class Decoder(autodecode.Decoder):  # type: ignore[misc]
         super().__init__(handlers, **options)
         self._values = values
         # Handlers run in order, so one that the caller gave for such a field still comes first.
-        self.handlers: list[Any] = [
-            _basic_but_safe if handler is autodecode.basichandlers else handler
-            for handler in self.handlers
-        ]
+        self.handlers: list[Any] = list(map(_guarded, self.handlers))
 
     def decode(self, sample: Sample) -> Sample:
         encoded = sample
@@ -42,6 +41,18 @@ def safe_xdecoders() -> list[tuple[str, Any]]:
         (pattern, _refuse_pyd if decoder is filters.decode_pickle else decoder)
         for pattern, decoder in filters.default_decoders
     ]
+
+
+def _guarded(handler: Any) -> Any:
+    if isinstance(handler, autodecode.ImageHandler):
+        return partial(_image_with_warning, handler)
+    return _basic_but_safe if handler is autodecode.basichandlers else handler
+
+
+def _image_with_warning(handler: Any, field: str, data: bytes) -> Any:
+    if (image := handler(field, data)) is not None:
+        warn_if_clipped(field.removeprefix("."), data)
+    return image
 
 
 def _basic_but_safe(field: str, data: bytes) -> Any:

@@ -1,11 +1,16 @@
 """Fetching a dataset's manifest."""
 
+import os
+import shlex
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
 from shardkit.errors import CorruptDataError, InputError
+from shardkit.format.footer import FOOTER_BYTES, decode_footer
 from shardkit.format.limits import MAX_MANIFEST_BYTES
 from shardkit.format.manifest import MANIFEST_NAME, Manifest, decode_manifest
+from shardkit.format.tar import END_OF_ARCHIVE
 from shardkit.storage.store import MissingObjectError, Store
 
 _MOST_REMOTE_READS = 5
@@ -59,16 +64,34 @@ def find_manifest(store: Store, prefix: str = "") -> Manifest | None:
 
 
 def read_manifest(store: Store) -> Manifest:
-    manifest = find_manifest(store)
+    if manifest := find_manifest(store):
+        return manifest
+    raise InputError(f"{store.url} holds no dataset{_why_no_dataset(store)}")
+
+
+def _why_no_dataset(store: Store) -> str:
     folder, _, name = store.url.rpartition("/")
-    if manifest is None and name.endswith((MANIFEST_NAME, ".tar", ".tar.zst")):
-        raise InputError(
-            f"{store.url} holds no dataset. If it is a file of one, give its folder, {folder}; "
-            "other tars need `shardkit pack` first."
-        )
-    if manifest is None:
-        raise InputError(
-            f"{store.url} holds no dataset: it has no {MANIFEST_NAME}. Check the path; if a pack "
-            "or an upload to it was interrupted, run that command again."
-        )
-    return manifest
+    pack = f"`shardkit pack {shlex.quote(store.url)} DEST`"
+    if name.endswith((MANIFEST_NAME, ".tar", ".tar.zst")):
+        return f". If it is a file of one, give its folder, {folder}; other tars need {pack} first."
+    if not store.remote and os.path.isfile(store.url):
+        return f": it is a file, and a dataset is a folder. Make one from it with {pack}."
+    if not store.remote and _holds_plain_tars(store.url):
+        return f", only plain tars. Make one from them with {pack}."
+    return (
+        f": it has no {MANIFEST_NAME}. Check the path. Other files need `shardkit pack` first; if "
+        "a pack or an upload to it was interrupted, run that command again."
+    )
+
+
+def _holds_plain_tars(folder: str) -> bool:
+    """Whether the first tar lacks the footer that the shards of an interrupted pack have."""
+    with suppress(OSError):
+        names = (name for name in os.listdir(folder) if name.endswith((".tar", ".tar.gz", ".tgz")))
+        with open(os.path.join(folder, min(names, default="")), "rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - FOOTER_BYTES - len(END_OF_ARCHIVE)))
+            try:
+                decode_footer(file.read(FOOTER_BYTES))
+            except CorruptDataError:
+                return True
+    return False
