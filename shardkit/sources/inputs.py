@@ -251,10 +251,13 @@ def is_paperwork(name: str) -> bool:
     return name.partition(".")[0] in _PAPERWORK or name.endswith(_PAPERWORK_SUFFIXES)
 
 
-def sort_key(name: str) -> tuple[list[str], str]:
-    """The order within a named folder. Names that agree up to their first dot are neighbours."""
-    *folders, last = name.split("/")
-    return folders, last + "."
+def sort_key(name: str) -> str:
+    """The order within a named folder: its files, then its subfolders, each in turn.
+
+    Names that agree up to their first dot are neighbours.
+    """
+    folder, slash, last = name.rpartition("/")
+    return (folder + slash).replace("/", "\0\1") + "\0\0" + last + "."
 
 
 def warn_of_left_out(names: Sequence[str], reason: str, advice: str | None = None) -> None:

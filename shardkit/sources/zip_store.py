@@ -1,13 +1,14 @@
 """The members of zip files as a store that can only be read."""
 
 import lzma
+import os
 import struct
 import threading
 import weakref
 import zipfile
 import zlib
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ ENCRYPTED, LINK = -1, -2
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _SMALL_BYTES = 4 * MiB
+_MOST_KEPT_OPEN = 64
 _UNREADABLE = {
     ENCRYPTED: "it is encrypted",
     LINK: "it is a link",
@@ -41,7 +43,20 @@ class Member(NamedTuple):
     crc: int
 
 
-_WIDTH = len(Member._fields)
+class MemberTable:
+    """Millions of members in little room."""
+
+    def __init__(self, archives: Sequence[InputFile]) -> None:
+        self.archives = archives
+        self._values = array("q")
+
+    def add(self, member: Sequence[int]) -> int:
+        """Keep a member, and return its row."""
+        self._values.extend(member)
+        return len(self._values) - len(member)
+
+    def __getitem__(self, row: int) -> Member:
+        return Member._make(self._values[row : row + len(Member._fields)])
 
 
 class ZipStore(Store):
@@ -50,19 +65,15 @@ class ZipStore(Store):
     A large compressed member is inflated into a temporary file once, since its readers seek.
     """
 
-    def __init__(self, url: str, archives: Sequence[InputFile]) -> None:
+    def __init__(self, url: str, table: MemberTable, rows: Mapping[str, int]) -> None:
+        """`rows` gives each name's row in `table`. A folder's name ends in a slash."""
         self.url = url
-        self.archives = archives
-        self._rows: dict[str, int] = {}
-        self._members = array("q")
-        self._large = _LargeMembers()
-
-    def add(self, name: str, member: Sequence[int]) -> None:
-        self._rows[name] = len(self._members)
-        self._members.extend(member)
+        self.archives = table.archives
+        self._table, self._rows = table, rows
+        self._held = _OpenFiles()
 
     def stat(self, name: str) -> ObjectInfo | None:
-        if name not in self._rows:
+        if name not in self._rows or name.endswith("/"):
             return None
         member = self._member(name)
         return ObjectInfo(name, member.size, version=str(member.crc))
@@ -83,14 +94,14 @@ class ZipStore(Store):
         if member.size <= _SMALL_BYTES:
             buffer[:count] = self.read(name, member.size + 1)[offset : offset + count]
             return count
-        with self._large.lock:
-            if name not in self._large.starts:
-                self._large.starts[name] = self._check_large(name, member)
-        start = self._large.starts[name] + offset
+        with self._held.lock:
+            if name not in self._held.starts:
+                self._held.starts[name] = self._check_large(name, member)
+        start = self._held.starts[name] + offset
         if member.method == zipfile.ZIP_STORED:
             archive = self.archives[member.archive]
             return archive.store.read_into(archive.name, start, buffer[:count])
-        return self._large.scratch(self.url).read_into(start, buffer[:count])
+        return self._held.scratch(self.url).read_into(start, buffer[:count])
 
     def write(self, name: str, data: bytes) -> None:
         raise InputError(f"{self.url} is in a zip, and cannot be written.")
@@ -101,13 +112,11 @@ class ZipStore(Store):
     def _member(self, name: str) -> Member:
         if (row := self._rows.get(name)) is None:
             raise MissingObjectError(f"{self.url}/{name} does not exist.")
-        return Member._make(self._members[row : row + _WIDTH])
+        return self._table[row]
 
     def _read_small(self, member: Member) -> bytes:
-        """Read in one request, at a third of the cost of `zipfile`, and without its lock."""
-        archive = self.archives[member.archive]
-        stored = memoryview(bytearray(min(member.stop - member.start, 2 * _SMALL_BYTES)))
-        archive.store.read_into(archive.name, member.start, stored)
+        """Read in one request. `zipfile` takes several, under a lock."""
+        stored = self._stored(member, min(member.stop - member.start, 2 * _SMALL_BYTES))
         try:
             data = stored[_header_bytes(stored) :][: member.stored_bytes]
             inflate = zlib.decompressobj(-zlib.MAX_WBITS).decompress
@@ -136,18 +145,26 @@ class ZipStore(Store):
             raise self._damaged(member, "it fails its checksum" if checksum else error) from None
 
     def _data_start(self, member: Member) -> int:
-        archive, header = self.archives[member.archive], memoryview(bytearray(_LOCAL_HEADER.size))
-        archive.store.read_into(archive.name, member.start, header)
-        return member.start + _header_bytes(header)
+        return member.start + _header_bytes(self._stored(member, _LOCAL_HEADER.size))
+
+    def _stored(self, member: Member, size: int) -> memoryview:
+        """Return the zip's bytes from a member's header on."""
+        archive, size = self.archives[member.archive], max(0, size)
+        if archive.store.remote or len(self.archives) > _MOST_KEPT_OPEN:
+            stored = memoryview(bytearray(size))
+            return stored[: archive.store.read_into(archive.name, member.start, stored)]
+        return memoryview(
+            os.pread(self._held.descriptor(member.archive, archive), size, member.start)
+        )
 
     def _check_large(self, name: str, member: Member) -> int:
         """Read a member whole, and return where its content starts: in the zip, or the scratch."""
-        large, is_stored = self._large, member.method == zipfile.ZIP_STORED
-        start = large.end
+        held, is_stored = self._held, member.method == zipfile.ZIP_STORED
+        start = held.end
         with self._open(member) as content:
             while chunk := content.read(MiB):
                 if not is_stored:
-                    large.end += large.scratch(f"{self.url}/{name}").write(chunk, large.end)
+                    held.end += held.scratch(f"{self.url}/{name}").write(chunk, held.end)
         return self._data_start(member) if is_stored else start
 
     def _damaged(self, member: Member, reason: object) -> OSError:
@@ -155,17 +172,26 @@ class ZipStore(Store):
         return OSError(f"{self.archives[member.archive].url} is damaged there ({reason})")
 
 
-class _LargeMembers:
-    """Where the checked content of each large member is. A pickled copy starts empty."""
+class _OpenFiles:
+    """What one process holds open until the store is dropped. A pickled copy starts empty."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.starts: dict[str, int] = {}
+        """Where the checked content of each large member is."""
         self.end = 0
+        self._descriptors: dict[int, int] = {}
         self._scratch: Scratch | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
+
+    def descriptor(self, number: int, archive: InputFile) -> int:
+        if number not in self._descriptors:
+            opened = os.open(archive.url, os.O_RDONLY)
+            weakref.finalize(self, os.close, opened)
+            self._descriptors[number] = opened
+        return self._descriptors[number]
 
     def scratch(self, url: str) -> Scratch:
         if self._scratch is None:

@@ -5,18 +5,19 @@ import re
 import stat
 import struct
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import BinaryIO
 
 from shardkit.errors import InputError, warn
 from shardkit.sources.inputs import InputFile, Inputs, first_few, sort_key
 from shardkit.sources.system_files import hidden_part, is_hidden_or_system
-from shardkit.sources.zip_store import ENCRYPTED, LINK, Member, ZipStore
+from shardkit.sources.zip_store import ENCRYPTED, LINK, MemberTable, ZipStore
 
 SUFFIX = ".zip"
 
-Members = dict[str, Member]
-"""By path. A folder's ends in a slash."""
+Members = dict[str, int]
+"""Each path's row in a `MemberTable`. A folder's path ends in a slash."""
 
 _ZARR_MARKERS = (".zarray", ".zgroup", "zarr.json")
 
@@ -34,43 +35,39 @@ def are_zips(inputs: Inputs) -> bool:
 def open_zips(archives: Inputs, inside: Sequence[str] = ()) -> Inputs:
     """List the zips, or the files and folders `inside` one. Each of several is a named folder."""
     files = list(archives)
+    table = MemberTable(files)
     if len(files) > 1:
         folders = [file.name[: -len(SUFFIX)] + "/" for file in files]
         members: Members = {}
-        for number, (file, folder) in enumerate(zip(files, folders, strict=True)):
-            own = _read_directory(file, number)
+        for number, folder in enumerate(folders):
+            own = _read_directory(table, number)
             members |= {folder + n: each for n, each in _below(own, _held_folder(own)).items()}
-        return _list(ZipStore(archives.store.url, files), members, folders)
-    members = _read_directory(files[0], 0)
+        return _list(archives.store.url, table, members, folders)
+    members = _read_directory(table, 0)
     named = [_as_member(path, members, files[0]) for path in inside] or [_held_folder(members)]
     top = posixpath.commonpath([path.rpartition("/")[0] for path in named])
     prefix = top and top + "/"
-    store = ZipStore(f"{files[0].url}/{top}".rstrip("/"), files)
-    return _list(store, _below(members, prefix), [path[len(prefix) :] for path in named])
+    url, members = f"{files[0].url}/{top}".rstrip("/"), _below(members, prefix)
+    return _list(url, table, members, [path[len(prefix) :] for path in named])
 
 
-def _list(store: ZipStore, members: Members, named: Sequence[str]) -> Inputs:
-    """Fill the store, and return what lies at the `named` files and folders as inputs."""
-    inputs = Inputs(store)
+def _list(url: str, table: MemberTable, members: Members, named: Sequence[str]) -> Inputs:
+    """Return what lies at the `named` files and folders as inputs."""
+    inputs = Inputs(ZipStore(url, table, members))
     inputs.folders = [path for path in named if path.endswith("/") or not path]
     inputs.only_folders = len(inputs.folders) == len(named)
     if any(folder + marker in members for folder in inputs.folders for marker in _ZARR_MARKERS):
-        raise InputError(f"{store.archives[0].url} holds a Zarr store. Extract it first.")
+        raise InputError(f"{url} holds a Zarr store. Extract it first.")
     folders = tuple(inputs.folders)
-    for name in sorted(members, key=sort_key):
-        member, is_file = members[name], not name.endswith("/")
-        if is_file:
-            store.add(name, member)
-        if not (name.startswith(folders) or name in named):
-            continue
+    for name in sorted((n for n in members if n.startswith(folders) or n in named), key=sort_key):
         below = inputs.below(name)
         subfolder, slash, _ = below.partition("/")
         if slash and not is_hidden_or_system(subfolder):
             inputs.subfolders.add(subfolder)
         if name not in named and (hidden := hidden_part(below)):
             inputs.pass_over(name.removesuffix(below) + hidden)
-            continue
-        if is_file:
+        elif not name.endswith("/"):
+            member = table[members[name]]
             inputs.add(name, (member.size, member.crc))
     return inputs
 
@@ -89,7 +86,7 @@ def _below(members: Members, folder: str) -> Members:
     return {name[len(folder) :]: each for name, each in inside if name != folder}
 
 
-def _as_member(path: str, members: Mapping[str, Member], file: InputFile) -> str:
+def _as_member(path: str, members: Members, file: InputFile) -> str:
     """Return a path inside a zip, with a slash if it is a folder."""
     path = posixpath.normpath(path)
     if path in members:
@@ -100,9 +97,9 @@ def _as_member(path: str, members: Mapping[str, Member], file: InputFile) -> str
     raise InputError(f"{file.url} holds no {path}. At its top are: {first_few(tops, 5)}.")
 
 
-def _read_directory(file: InputFile, number: int) -> Members:
+def _read_directory(table: MemberTable, number: int) -> Members:
     members: Members = {}
-    repeated = None
+    file, repeated = table.archives[number], None
     with file.open() as stored:
         try:
             for name, member in _entries(stored, number):
@@ -110,8 +107,14 @@ def _read_directory(file: InputFile, number: int) -> Members:
                     name = _clean_name(name, file)
                 if name in members and not name.endswith("/"):
                     repeated = name
-                members[name] = member
-        except (zipfile.BadZipFile, NotImplementedError, struct.error) as error:
+                members[name] = table.add(member)
+        except (
+            zipfile.BadZipFile,
+            NotImplementedError,
+            struct.error,
+            OverflowError,
+            UnicodeError,
+        ) as error:
             raise InputError(
                 f"{file.url} cannot be read as a zip: {error}. It may be cut off, or one part of "
                 "several. To pack it unopened, pass --from files."
@@ -131,18 +134,19 @@ def _clean_name(name: str, file: InputFile) -> str:
     return clean + "/" * (slashed.endswith("/") or clean == ".")
 
 
-def _entries(stored: BinaryIO, number: int) -> Iterator[tuple[str, Member]]:
+def _entries(stored: BinaryIO, number: int) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """Yield each name with the values of its `Member`, in the order of the file."""
     try:
         # macOS writes UTF-8 without the flag that says so.
         archive = zipfile.ZipFile(stored, metadata_encoding="utf-8")
     except UnicodeDecodeError:
         archive = zipfile.ZipFile(stored)
-    infos = archive.infolist()
-    starts = sorted(info.header_offset for info in infos)
-    stops = dict(zip(starts, [*starts[1:], archive.start_dir], strict=False))
-    for info in infos:
+    infos, end = sorted(archive.infolist(), key=attrgetter("header_offset")), archive.start_dir
+    del archive
+    infos.reverse()
+    while infos:  # Each is dropped at once, since a million of them take 500 MB.
+        info = infos.pop()
         method = LINK if stat.S_ISLNK(info.external_attr >> 16) else info.compress_type
-        start = info.header_offset
-        method = ENCRYPTED if info.flag_bits & 1 else method
+        place = (number, info.header_offset, infos[-1].header_offset if infos else end)
         sizes = (info.compress_size, info.file_size, info.CRC)
-        yield info.filename, Member(number, start, stops[start], method, *sizes)
+        yield info.filename, (*place, ENCRYPTED if info.flag_bits & 1 else method, *sizes)
