@@ -6,9 +6,13 @@ from dataclasses import dataclass, field
 from xxhash import xxh3_64_intdigest
 
 from shardkit.errors import InputError
-from shardkit.format import frames, index
+from shardkit.format import frames, index, places
 from shardkit.format.index import FileNames, Keys, Tag
 from shardkit.format.limits import MAX_BLOCK_BYTES
+
+# A block that zstd leaves this large may be better stored as it is, and read by sample.
+_LEAST_DENSE_SHARE = 0.85
+_MOST_GROWTH = 1.02
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +24,8 @@ class RawBlock:
     tags: Mapping[str, Sequence[Tag]] = field(default_factory=dict)
     file_names: Sequence[FileNames | None] = ()
     """One entry a sample, or none at all."""
+    has_samples: bool = False
+    """Whether each member is a sample's field, rather than a table's column."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +45,15 @@ def store_block(block: RawBlock, level: int | None) -> StoredBlock:
     if len(block.tar) > MAX_BLOCK_BYTES:
         raise InputError(f"A block has {len(block.tar):,} bytes; the limit is {MAX_BLOCK_BYTES:,}.")
     data, sizes = (block.tar, []) if level is None else frames.compress(block.tar, level)
+    optional = {}
+    if _may_be_read_by_sample(block, len(data)):
+        frame = None if level is None else frames.RawFrame(len(block.tar))
+        found = places.find_places(block.tar, frame)
+        if frame is None or frame.size <= _MOST_GROWTH * len(data):
+            optional[index.PLACES] = index.encode_value(found)
+        if frame and optional:
+            data = frame.finish(data)
+            sizes = [frames.FrameSize(len(data), len(block.tar))]
     raw_checksum = xxh3_64_intdigest(block.tar)
     return StoredBlock(
         data=data,
@@ -51,5 +66,11 @@ def store_block(block: RawBlock, level: int | None) -> StoredBlock:
             index.KEYS: index.encode_keys(block.keys),
             index.TAGS: index.encode_value(dict(block.tags)),
             index.FILES: index.encode_value(block.file_names if any(block.file_names) else None),
+            **optional,
         },
     )
+
+
+def _may_be_read_by_sample(block: RawBlock, stored_bytes: int) -> bool:
+    large = len(block.keys) * places.LEAST_MEAN_BYTES <= len(block.tar) <= frames.MAX_FRAME_BYTES
+    return block.has_samples and large and stored_bytes >= _LEAST_DENSE_SHARE * len(block.tar)

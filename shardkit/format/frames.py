@@ -1,5 +1,6 @@
 """zstd frames: compressed ones, skippable ones, and the seek table that lists them."""
 
+import re
 import struct
 import threading
 from collections.abc import Sequence
@@ -8,12 +9,21 @@ from typing import NamedTuple
 import zstandard
 
 from shardkit.errors import CorruptDataError
-from shardkit.units import MiB
+from shardkit.units import KiB, MiB
 
 MAX_FRAME_BYTES = 64 * MiB
+RAW_BLOCK_BYTES = 128 * KiB
+"""The most that one of zstd's own blocks holds."""
+RAW_BLOCK_HEADER_BYTES = 3
 SKIPPABLE_HEADER_BYTES = 8
 SEEK_TRAILER = struct.Struct("<IBI")
 
+# The magic, a descriptor (one segment, a 4-byte size, a checksum), and that size.
+_RAW_FRAME_HEADER = struct.Struct("<IBI")
+_FRAME_MAGIC, _RAW_DESCRIPTOR = 0xFD2FB528, 0b1010_0100
+_CHECKSUM_FLAG, _CHECKSUM_BYTES = 0b100, 4
+_RAW_BLOCK, _REPEAT_BLOCK = 0, 1
+_ZEROS = re.compile(rb"\0{96}\0{0,%d}" % (RAW_BLOCK_BYTES - 96))
 _INDEX_MAGIC = 0x184D2A50
 _SEEK_TABLE_MAGIC = 0x184D2A5E
 _SEEK_TRAILER_MAGIC = 0x8F92EAB1
@@ -44,6 +54,47 @@ def compress(raw: bytes, level: int) -> tuple[bytes, list[FrameSize]]:
     frames = [_codecs.compressors[level].compress(piece) for piece in pieces]
     sizes = [FrameSize(len(frame), len(piece)) for frame, piece in zip(frames, pieces, strict=True)]
     return b"".join(frames), sizes
+
+
+class RawFrame:
+    """Builds a frame that holds its content as it is, but for runs of zeros."""
+
+    def __init__(self, raw_bytes: int) -> None:
+        header = _RAW_FRAME_HEADER.pack(_FRAME_MAGIC, _RAW_DESCRIPTOR, raw_bytes)
+        self._pieces: list[bytes | memoryview] = [header]
+        self._left = raw_bytes
+        self.size = len(header)
+
+    def add(self, data: memoryview) -> None:
+        for start in range(0, len(data), RAW_BLOCK_BYTES):
+            piece = data[start : start + RAW_BLOCK_BYTES]
+            self._add_block(_RAW_BLOCK, len(piece), piece)
+
+    def add_sparse(self, data: memoryview) -> None:
+        done = 0
+        for zeros in _ZEROS.finditer(data):
+            self.add(data[done : zeros.start()])
+            done = zeros.end()
+            self._add_block(_REPEAT_BLOCK, done - zeros.start(), b"\0")
+        self.add(data[done:])
+
+    def finish(self, compressed: bytes) -> bytes:
+        """`compressed` is another frame of the same content, and lends its checksum."""
+        return b"".join([*self._pieces, compressed[-_CHECKSUM_BYTES:]])
+
+    def _add_block(self, kind: int, raw_bytes: int, content: bytes | memoryview) -> None:
+        self._left -= raw_bytes
+        header = raw_bytes << 3 | kind << 1 | (self._left == 0)
+        self._pieces += header.to_bytes(RAW_BLOCK_HEADER_BYTES, "little"), content
+        self.size += RAW_BLOCK_HEADER_BYTES + len(content)
+
+
+def without_checksum(frame: memoryview) -> memoryview:
+    """Strip zstd's checksum from one frame, in place. After a stronger one it only costs time."""
+    if len(frame) <= _RAW_FRAME_HEADER.size or not frame[4] & _CHECKSUM_FLAG:
+        return frame
+    frame[4] ^= _CHECKSUM_FLAG
+    return frame[:-_CHECKSUM_BYTES]
 
 
 def decompress_into(stored: memoryview, raw: memoryview) -> None:

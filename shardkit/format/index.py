@@ -19,6 +19,7 @@ from shardkit.format.limits import MAX_BLOCK_BYTES, MAX_SECTION_BYTES
 from shardkit.format.span import Span
 
 BLOCKS, KEYS, TAGS, FILES, SCHEMA = "blks", "keys", "tags", "file", "schm"
+PLACES = "plcs"
 
 Tag = str | int | float | bool | None
 Keys = Sequence[str] | NDArray[np.int64]
@@ -91,13 +92,13 @@ def decode_values(section: memoryview) -> list[Any]:
     unpacker = msgpack.Unpacker(
         max_buffer_size=len(raw) + 1, strict_map_key=False, unicode_errors="surrogateescape"
     )
-    with _well_formed():
+    with well_formed():
         unpacker.feed(raw)
         return list(unpacker)
 
 
 def decode_blocks(section: memoryview) -> BlockTable:
-    with _well_formed():
+    with well_formed():
         [value] = decode_values(section)
         columns = np.stack([np.frombuffer(value[name], "<u8") for name in _BLOCK_COLUMNS])
         compressed = {"zstd": True, "none": False}[value["compression"]]
@@ -111,7 +112,7 @@ def decode_blocks(section: memoryview) -> BlockTable:
 
 def decode_keys(section: memoryview, blocks: BlockTable) -> list[str]:
     keys: list[str] = []
-    with _well_formed():
+    with well_formed():
         for value, samples in _by_block(section, blocks):
             if isinstance(value, bytes):
                 value = np.frombuffer(value, "<i8").tolist()
@@ -121,7 +122,7 @@ def decode_keys(section: memoryview, blocks: BlockTable) -> list[str]:
 
 def decode_tags(section: memoryview, blocks: BlockTable) -> dict[str, list[Tag]]:
     """Return each tag's value for every sample of the shard, with None where it has none."""
-    with _well_formed():
+    with well_formed():
         pieces = list(_by_block(section, blocks))
         tags: dict[str, list[Tag]] = {name: [] for value, _ in pieces for name in value}
         for value, samples in pieces:
@@ -132,7 +133,7 @@ def decode_tags(section: memoryview, blocks: BlockTable) -> dict[str, list[Tag]]
 
 def decode_file_names(section: memoryview, blocks: BlockTable) -> list[FileNames]:
     names: list[FileNames] = []
-    with _well_formed():
+    with well_formed():
         for value, samples in _by_block(section, blocks):
             names += (dict(entry or {}) for entry in _one_each(value or [None] * samples, samples))
     return names
@@ -149,7 +150,7 @@ def _one_each(values: list[Any], samples: int) -> list[Any]:
 
 
 @contextmanager
-def _well_formed() -> Iterator[None]:
+def well_formed() -> Iterator[None]:
     """Turn the failures of a section that has the right checksum and the wrong shape into ours."""
     try:
         yield

@@ -87,6 +87,7 @@ def encode_samples(records: Sequence[Record]) -> RawBlock:
         keys=keys,
         tags={name: [each.get(name) if each else None for each in tags] for name in tag_names},
         file_names=file_names,
+        has_samples=True,
     )
 
 

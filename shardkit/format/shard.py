@@ -2,7 +2,7 @@
 
     zstd:   block | ... | end-of-archive frame | skippable frame (index) | seek table
     plain:  block | ... | member `__index__` (index) | end-of-archive
-    index:  keys | tags | file names | schema | blocks | footer
+    index:  keys | tags | file names | schema | optional sections | blocks | footer
 
 The blocks section lies beside the footer, so one request fetches all that streaming needs.
 """
@@ -22,6 +22,7 @@ from shardkit.format.manifest import ShardEntry
 from shardkit.format.span import Span
 
 _INDEX_MEMBER = "__index__"
+_NIL = index.encode_value(None)
 # The index's own header and padding, and the end of the archive, in either kind of shard.
 _MOST_FRAMING_BYTES = 2 * tar.RECORD + len(tar.END_OF_ARCHIVE)
 
@@ -48,13 +49,15 @@ class ShardEncoder:
         self._frames: list[frames.FrameSize] = []
         self._sections = {name: bytearray() for name in (index.KEYS, index.TAGS, index.FILES)}
         self._sections[index.SCHEMA] = bytearray(index.encode_value(dict(schema)))
+        self._blocks_in: dict[str, int] = {}
+        """For each section, the blocks up to the last one that has a value in it."""
 
     def size_with(self, block: StoredBlock) -> int:
         """Return a close upper bound on the file's size, were `block` its last."""
         return (
             self._size
             + len(block.data)
-            + sum(map(len, [*self._sections.values(), *block.index.values()]))
+            + sum(map(len, [*self._sections.values(), *self._pieces(block).values()]))
             + index.most_blocks_bytes(len(self._blocks) + 1)
             + frames.seek_table_bytes(len(self._frames) + len(block.frames) + 2)
             + FOOTER_BYTES
@@ -62,14 +65,15 @@ class ShardEncoder:
         )
 
     def add(self, block: StoredBlock) -> None:
+        for name, piece in self._pieces(block).items():
+            self._sections.setdefault(name, bytearray()).extend(piece)
+            self._blocks_in[name] = len(self._blocks) + 1
         stored = Span(self._size, len(block.data))
         self._write(block.data)
         self._blocks.append(
             BlockEntry(stored, block.raw_bytes, block.samples, block.checksum, block.raw_checksum)
         )
         self._frames += block.frames
-        for name, piece in block.index.items():
-            self._sections[name] += piece
 
     def finish(self, name: str) -> ShardEntry:
         """Write the index after at least one block, and return the manifest's entry."""
@@ -96,6 +100,13 @@ class ShardEncoder:
             footer_offset=footer_offset,
             footer_checksum=f"{decode_footer(footer).checksum:016x}",
         )
+
+    def _pieces(self, block: StoredBlock) -> dict[str, bytes]:
+        """Return what a block adds to each section, after a nil for each block that added none."""
+        return {
+            name: _NIL * (len(self._blocks) - self._blocks_in.get(name, 0)) + piece
+            for name, piece in block.index.items()
+        }
 
     def _zstd_framing(self, index_bytes: int) -> tuple[bytes, bytes]:
         end, end_frames = frames.compress(tar.END_OF_ARCHIVE, level=1)

@@ -37,7 +37,7 @@ def plan_joins(
     room = 0.0
     for entry, shard in tails:
         sections = {name: place.stored.size for name, place in shard.footer.sections.items()}
-        listed = sum(sections[name] for name in (index.KEYS, index.TAGS, index.FILES))
+        listed = sum(sections.values()) - sections[index.SCHEMA] - sections[index.BLOCKS]
         for number in range(entry.blocks):
             size = shard.blocks[number].stored.size + listed / entry.blocks + _BYTES_A_BLOCK
             if size > room:

@@ -62,6 +62,8 @@ class StoredRanges:
                     stored = data[entry.stored.offset - start : entry.stored.end - start]
                     raw = checked(stored, entry.checksum)
                     if blocks.compressed:
+                        if entry.raw_bytes <= frames.MAX_FRAME_BYTES:
+                            stored = frames.without_checksum(stored)
                         raw = _raw_buffer.get(entry.raw_bytes)
                         frames.decompress_into(stored, raw)
                 results.append(use(number, raw))

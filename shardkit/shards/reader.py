@@ -9,6 +9,7 @@ from shardkit.format import frames, index
 from shardkit.format.footer import FOOTER_BYTES, Footer, decode_footer, footer_offset
 from shardkit.format.index import BlockTable, FileNames, Tag
 from shardkit.format.manifest import ShardEntry
+from shardkit.format.places import PlaceTable
 from shardkit.format.span import Span
 from shardkit.shards.counters import Counters
 from shardkit.shards.ranges import (
@@ -79,6 +80,13 @@ class ShardReader:
 
     def schema(self) -> dict[str, Any]:
         return self.section(index.SCHEMA, lambda data, _: dict(*index.decode_values(data)))
+
+    def places(self) -> PlaceTable | None:
+        return self.section(index.PLACES, PlaceTable) if self.has_places else None
+
+    @property
+    def has_places(self) -> bool:
+        return index.PLACES in self.footer.sections
 
     def section(self, name: str, decode: Callable[[memoryview, BlockTable], Value]) -> Value:
         """Return `decode(bytes, blocks)` for a section of the index, in one request."""

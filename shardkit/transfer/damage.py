@@ -143,7 +143,7 @@ def _scan(chunks: Iterable[memoryview], blocks: Sequence[BlockEntry]) -> tuple[s
 
 def _check_sections(shard: ShardReader) -> list[Finding]:
     findings = []
-    for read in (shard.keys, shard.tags, shard.file_names, shard.schema):
+    for read in (shard.keys, shard.tags, shard.file_names, shard.schema, shard.places):
         try:
             read()
         except StorageError:

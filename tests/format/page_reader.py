@@ -99,6 +99,27 @@ def read_shard(data):
             yield key, fields, own_tags, (files and files[n]) or {}
 
 
+def read_by_places(data):
+    """Yield (key, fields) for each sample that has places, with no block read."""
+    sections = read_sections(data)
+    [table] = sections["blks"]
+    offsets = [value for (value,) in struct.iter_unpack("<Q", table["offset"])]
+    gap = 3 if table["compression"] == "zstd" else 0
+    for offset, places in zip(offsets, sections.get("plcs", []), strict=False):
+        for key, fields in places or []:
+            yield key, {name: read_field(data, offset, gap, at) for name, at in fields.items()}
+
+
+def read_field(data, block_offset, gap, place):
+    if isinstance(place, bytes):
+        return place
+    _, stored_offset, size, digest = place
+    starts = range(block_offset + stored_offset, len(data), 2**17 + gap)[: -(-size // 2**17)]
+    field = b"".join(data[start : start + 2**17] for start in starts)[:size]
+    assert checksum(field) == digest
+    return field
+
+
 def read_block(raw):
     samples, at, long_name = {}, 0, None
     while at < len(raw):

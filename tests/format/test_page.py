@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import random
 import re
 import struct
 from pathlib import Path
@@ -44,6 +45,23 @@ def test_the_page_is_enough_to_read_a_dataset(tmp_path, compression):
     assert list(page_reader.read_dataset(tmp_path)) == expected
     manifest = json.loads((tmp_path / "manifest.json").read_text())
     assert page_reader.fingerprint(manifest) == describe(tmp_path).fingerprint
+
+
+@pytest.mark.parametrize("compression", ["zstd", "none"])
+def test_the_page_is_enough_to_read_large_samples_by_their_places(tmp_path, compression):
+    sizes = [2**17 - 1, 2**17, 2**17 + 1, 2**18, 400_000, 20_000, 70_001, 30_208]
+    noise = random.Random(0).randbytes
+    large = [
+        (key, {"bin": noise(size), "cls": b"7", "seg.png": noise(17), "empty": b""})
+        for key, size in zip(AWKWARD_KEYS, sizes, strict=True)
+    ]
+    small = [(str(n), {"txt": b"text"}) for n in range(300)]
+    samples = [{"__key__": key, **fields} for key, fields in small[:150] + large + small[150:]]
+    [shard] = write_dataset(tmp_path, samples, compression=compression, shard_size="64MB")
+
+    whole = [(key, fields) for key, fields, _, _ in page_reader.read_dataset(tmp_path)]
+    assert whole == small[:150] + large + small[150:]
+    assert list(page_reader.read_by_places(shard.read_bytes())) == large
 
 
 def test_a_huge_sample_spans_frames(tmp_path):
