@@ -49,7 +49,7 @@ def test_the_page_is_enough_to_read_a_dataset(tmp_path, compression):
 
 @pytest.mark.parametrize("compression", ["zstd", "none"])
 def test_the_page_is_enough_to_read_large_samples_by_their_places(tmp_path, compression):
-    sizes = [2**17 - 1, 2**17, 2**17 + 1, 2**18, 400_000, 20_000, 70_001, 30_208]
+    sizes = [2**17 - 1, 2**17, 2**17 + 1, 2**18, 400_000, 120_000, 170_001, 512 * 200]
     noise = random.Random(0).randbytes
     large = [
         (key, {"bin": noise(size), "cls": b"7", "seg.png": noise(17), "empty": b""})
