@@ -1,9 +1,7 @@
 """From an `sftp://` URL and the user's SSH settings to an open session."""
 
-import getpass
 import inspect
 import logging
-import os
 import socket
 import threading
 from collections.abc import Mapping
@@ -14,10 +12,11 @@ from urllib.parse import unquote, urlsplit
 import paramiko
 
 from shardkit.errors import StorageError, UsageError, warn
-from shardkit.storage.retry import RETRY_OPTIONS, TransientError
+from shardkit.storage.retry import TransientError, without_retry_options
 from shardkit.storage.secrets import without_secrets
+from shardkit.storage.sftp.user_files import configured_arguments, known_hosts
 
-_TAKEN = set(inspect.signature(paramiko.SSHClient.connect).parameters) - {
+_CONNECT_PARAMETERS = set(inspect.signature(paramiko.SSHClient.connect).parameters) - {
     "self",
     "hostname",
     "sock",
@@ -28,7 +27,7 @@ logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True, slots=True)
-class Login:
+class SshLogin:
     host: str
     folder: str
     """Absolute, or relative to the home folder. It is empty or ends in a slash."""
@@ -46,12 +45,15 @@ class Login:
             raise UsageError(
                 f"{without_secrets(url)} names no server, expected sftp://[USER@]HOST[:PORT]/PATH."
             )
-        arguments = {key: value for key, value in options.items() if key not in RETRY_OPTIONS}
-        if unknown := sorted(set(arguments) - _TAKEN):
+        arguments = without_retry_options(options)
+        if unknown := sorted(set(arguments) - _CONNECT_PARAMETERS):
             raise UsageError(
                 f"storage_options has the unknown key {unknown[0]!r}. For sftp:// it takes what "
                 "paramiko's SSHClient.connect does, such as key_filename and password."
             )
+        for key in ("username", "password", "passphrase"):
+            if isinstance(arguments.get(key), int):  # The command line reads digits as a number.
+                arguments[key] = str(arguments[key])
         in_url = {"username": parts.username, "password": parts.password}
         arguments |= {key: unquote(value) for key, value in in_url.items() if value}
         arguments |= {"port": port} if port else {}
@@ -59,17 +61,19 @@ class Login:
         return cls(host, folder.removeprefix("/~/"), arguments)
 
     def connect(self, timeout: float) -> tuple[paramiko.SSHClient, paramiko.SFTPClient]:
-        arguments = {**_from_ssh_config(self.host), **self.arguments}
+        arguments = {**configured_arguments(self.host), **self.arguments}
         arguments |= dict.fromkeys(("timeout", "banner_timeout", "auth_timeout"), timeout)
         arguments["channel_timeout"] = timeout
         client = paramiko.SSHClient()
         client.set_missing_host_key_policy(_WarnOfUnknownHost())
+        for entry in reversed(list(known_hosts())):  # So that a host's first key stands.
+            for name in entry.hostnames:
+                client.get_host_keys().add(name, entry.key.get_name(), entry.key)
         try:
-            client.load_system_host_keys()
             client.connect(**arguments)
             sftp = _open_sftp(client, timeout)
         except Exception as error:  # paramiko lets many kinds through, ValueError too.
-            failure = _explained(error, client, arguments)
+            failure = _translate_error(error, client, arguments)
             client.close()
             raise failure from None
         channel: Any = sftp.get_channel()
@@ -89,42 +93,29 @@ def _open_sftp(client: paramiko.SSHClient, timeout: float) -> paramiko.SFTPClien
         watchdog.cancel()
 
 
-def _from_ssh_config(host: str) -> dict[str, Any]:
-    path = os.path.expanduser("~/.ssh/config")
-    found: Mapping[str, Any] = {}
-    try:
-        if os.path.isfile(path):
-            found = paramiko.SSHConfig.from_path(path).lookup(host)
-        port = int(found.get("port", 22))
-    except (OSError, ValueError, ImportError, paramiko.SSHException) as error:
-        raise StorageError(f"{path} cannot be read: {error}.") from None
-    return {
-        "hostname": found.get("hostname", host),
-        "port": port,
-        "username": found.get("user") or getpass.getuser(),
-        "key_filename": list(filter(os.path.isfile, found.get("identityfile", []))),
-    }
-
-
 class _WarnOfUnknownHost(paramiko.MissingHostKeyPolicy):
     """A rented machine is always new, so only a key that has changed is refused."""
 
     def missing_host_key(self, client: object, hostname: str, key: paramiko.PKey) -> None:
+        if any(entry.key == key for entry in known_hosts("@revoked")):
+            raise StorageError(f"The host key of {hostname} is revoked in ~/.ssh/known_hosts.")
         warn(
             f"{hostname} is not in ~/.ssh/known_hosts, so its key ({key.fingerprint}) is taken on "
             "trust. Log in once with ssh to record it."
         )
 
 
-def _explained(error: Exception, client: paramiko.SSHClient, to: Mapping[str, Any]) -> Exception:
+def _translate_error(
+    error: Exception, client: paramiko.SSHClient, to: Mapping[str, Any]
+) -> Exception:
     server = f"{to['username']}@{to['hostname']}:{to['port']}"
+    if isinstance(error, StorageError):
+        return error
     if isinstance(error, paramiko.BadHostKeyException):
         return StorageError(
             f"The host key of {server} is not the one in ~/.ssh/known_hosts. If the machine was "
             "replaced, remove the old key with `ssh-keygen -R`."
         )
-    if isinstance(error, paramiko.hostkeys.InvalidHostKey):
-        return StorageError("~/.ssh/known_hosts has a line that cannot be read. Mend or remove it.")
     transport = client.get_transport()
     if transport is None or not transport.is_active() or "timeout" in str(error).lower():
         return TransientError(f"cannot connect to {server}", unreachable=True)
@@ -132,5 +123,6 @@ def _explained(error: Exception, client: paramiko.SSHClient, to: Mapping[str, An
         return StorageError(f"{server} lets you log in, and offers no SFTP. Check its sshd_config.")
     return StorageError(
         f"Cannot log in as {server}. Check the user name, and that the key is in your SSH agent, "
-        "in ~/.ssh, or named by IdentityFile in ~/.ssh/config."
+        "in ~/.ssh, or named by IdentityFile in ~/.ssh/config. A password goes in the variable "
+        "FSSPEC_SFTP_PASSWORD."
     )

@@ -11,7 +11,7 @@ import paramiko
 
 from shardkit.errors import StorageError
 from shardkit.storage.retry import TransientError
-from shardkit.storage.sftp.login import Login
+from shardkit.storage.sftp.login import SshLogin
 from shardkit.storage.store import MissingObjectError
 
 Result = TypeVar("Result")
@@ -22,7 +22,7 @@ _MOST_LOGINS = 4
 
 
 class Sessions:
-    def __init__(self, login: Login, timeout: float) -> None:
+    def __init__(self, login: SshLogin, timeout: float) -> None:
         self._login = login
         self._timeout = timeout
         self._idle: list[_Session] = []

@@ -13,7 +13,7 @@ from paramiko import SFTPAttributes, SFTPClient
 from shardkit.storage.per_process import PerProcess
 from shardkit.storage.retry import RetryConfig, RetryPolicy, TransientError
 from shardkit.storage.secrets import without_secrets
-from shardkit.storage.sftp.login import Login
+from shardkit.storage.sftp.login import SshLogin
 from shardkit.storage.sftp.pipeline import Pipeline
 from shardkit.storage.sftp.sessions import Sessions
 from shardkit.storage.store import Chunks, FileStore, MissingObjectError, ObjectInfo
@@ -25,7 +25,7 @@ class SftpStore(FileStore):
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self.url = without_secrets(url).rstrip("/")
         options = {**conf.get("sftp", {}), **options}  # FSSPEC_SFTP_KEY_FILENAME and the like.
-        login = Login.parse(url, options)
+        login = SshLogin.parse(url, options)
         self._folder = login.folder
         self._policy = RetryPolicy(RetryConfig.from_options(options))
         self._sessions = PerProcess(partial(Sessions, login, self._policy.config.timeout))
@@ -69,12 +69,11 @@ class SftpStore(FileStore):
     def write_from(self, name: str, start: int, chunks: Chunks) -> None:
         reached = None  # Until the file has been cut to `start`, its size means nothing.
         gained = False
+        path = self._folder + name
 
         def request(sftp: SFTPClient) -> None:
             nonlocal reached, gained
-            with _opened_for_writing(sftp, self._folder + name) as file:
-                if reached is None:
-                    file.truncate(start)
+            with _open_for_writing(sftp, path, start if reached is None else None) as file:
                 size = file.stat().st_size
                 gained, reached = reached is not None and size > reached, size
                 pipeline = Pipeline(file)
@@ -136,12 +135,27 @@ def _described(name: str, found: SFTPAttributes) -> ObjectInfo:
     return ObjectInfo(name, found.st_size or 0, version=str(found.st_mtime))
 
 
-def _opened_for_writing(sftp: SFTPClient, path: str) -> Any:
-    """Not in append mode, where a late write from a dead connection would land twice."""
-    with suppress(FileNotFoundError):
-        return sftp.open(path, "r+b")
+def _open_for_writing(sftp: SFTPClient, path: str, keep: int | None) -> Any:
+    """Open a file with at most its first `keep` bytes, or with None as it is.
+
+    Not in append mode, where a late write from a dead connection would land twice.
+    """
+    if keep != 0:
+        with suppress(FileNotFoundError):
+            file = sftp.open(path, "r+b")
+            if keep is None or _truncate(file, keep):
+                return file
+            file.close()
     _make_folder(sftp, posixpath.dirname(path))
     return sftp.open(path, "wb")
+
+
+def _truncate(file: Any, size: int) -> bool:
+    """Return whether it worked. Gateways to object stores refuse or ignore SETSTAT."""
+    if file.stat().st_size > size:
+        with suppress(OSError):  # If it was the link that failed, the next request says so.
+            file.truncate(size)
+    return bool(file.stat().st_size <= size)
 
 
 def _make_folder(sftp: SFTPClient, folder: str) -> None:
