@@ -7,8 +7,9 @@ from urllib.parse import quote
 
 from shardkit.errors import UsageError
 from shardkit.shards.manifest import read_manifest
+from shardkit.storage.command_line import as_arguments
 from shardkit.storage.opening import StorageOptions, Url, open_store
-from shardkit.storage.secrets import without_secrets
+from shardkit.storage.secrets import is_public, without_secrets
 
 # WebDataset expands braces, drops backslashes and splits at `::`, whatever the shell's quotes say.
 _EXPANDED = re.compile(r"[{}\\\x00-\x1f\udc80-\udcff]|::")
@@ -21,24 +22,24 @@ def urls(url: Url, *, storage_options: StorageOptions = None) -> list[str]:
     and checkpoints need `shardkit.Stream`.
     """
     store = open_store(url, storage_options)
-    options = dict(storage_options or {})
-    endpoint_url = options.pop("endpoint_url", None)
-    if options or ("://" in str(url) and without_secrets(str(url)) != str(url)):
-        what = f"storage_options {sorted(options)}" if options else "the secret in the URL"
+    options = {key: value for key, value in (storage_options or {}).items() if value is not None}
+    private = sorted(key for key, value in options.items() if not is_public(key, value))
+    if private or ("://" in str(url) and without_secrets(str(url)) != str(url)):
+        what = f"storage_options {private}" if private else "the secret in the URL"
         raise UsageError(
             f"shardkit.urls cannot pass on {what}: its commands show in logs and process lists, "
-            "and carry only endpoint_url. Use the store's environment variables or settings "
-            "file (AWS_PROFILE, for one), or read with shardkit.Stream."
+            "so they carry nothing that could be a secret. Use the store's environment variables "
+            "or settings file (AWS_PROFILE, for one), or read with shardkit.Stream."
         )
+    flags = as_arguments(options)
     return [
         # WebDataset names a cached shard by the end of its URL, so that end names the content.
-        f"pipe:{_command(f'{store.url}/{shard.name}', endpoint_url)} # {shard.footer_checksum}"
+        f"pipe:{_command([*flags, f'{store.url}/{shard.name}'])} # {shard.footer_checksum}"
         for shard in read_manifest(store).shards
     ]
 
 
-def _command(shard_url: str, endpoint_url: str | None) -> str:
-    arguments = [*(["--endpoint-url", endpoint_url] if endpoint_url else []), shard_url]
+def _command(arguments: list[str]) -> str:
     if any(map(_EXPANDED.search, arguments)):
         encoded = (quote(argument, errors="surrogateescape") for argument in arguments)
         arguments = ["--percent-encoded", *encoded]

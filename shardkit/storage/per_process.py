@@ -22,14 +22,18 @@ class PerProcess(Generic[Value]):
 
     def get(self) -> Value:
         process = os.getpid()
-        if process not in self._values:
+        if (value := self._values.get(process)) is None:
             with self._locks.setdefault(process, threading.Lock()):
-                if process not in self._values:
-                    self._values[process] = self._make()
-        return self._values[process]
+                if (value := self._values.get(process)) is None:
+                    value = self._values[process] = self._make()
+        return value
 
     def replace(self, value: Value) -> None:
         self._values[os.getpid()] = value
+
+    def discard(self) -> None:
+        """Have the next `get` make a new value."""
+        self._values.pop(os.getpid(), None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._make,)

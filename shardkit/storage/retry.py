@@ -40,8 +40,11 @@ class TransientError(Exception):
         throttled: bool = False,
         retry_after: float | None = None,
         unreachable: bool = False,
+        advice: str = "Check the address, and that the server runs.",
     ) -> None:
+        """`advice` is for a server that is `unreachable` from the start."""
         super().__init__(problem)
+        self.advice = advice
         self.throttled = throttled
         self.retry_after = retry_after
         self.unreachable = unreachable
@@ -149,7 +152,7 @@ class RetryPolicy:
         """Return the time until the next try, or raise if there is to be none."""
         self._reached |= not failure.unreachable
         if not self._reached and stuck >= self.config.first_contact:
-            raise GaveUpError(f"{what}: {failure}. Check the address, and that the server runs.")
+            raise GaveUpError(f"{what}: {failure}. {failure.advice}")
         limit = self.config.retry_for if self._reached else self.config.first_contact
         asked = failure.retry_after or 0
         if asked > limit:

@@ -11,7 +11,7 @@ _QUERY = re.compile(r"\?[^\s\"']*=[^\s\"']*|(https?://[^\s\"'?]*)\?[^\s\"']*")
 # Any other text may be a secret, since each file system has names of its own for them.
 _PUBLIC_TEXTS = {
     *("timeout", "retry_for", "endpoint_url", "endpoint", "verify"),
-    *("profile", "profile_name", "region", "region_name", "addressing_style"),
+    *("profile", "profile_name", "region", "region_name"),
     *("sse", "sse_kms_key_id", "storage_class"),
     *("project", "requester_pays", "account_name", "account_host"),
     *("host", "user", "username", "key_filename"),

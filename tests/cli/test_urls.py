@@ -62,6 +62,13 @@ def test_the_endpoint_reaches_the_command(s3, bucket, monkeypatch, tmp_path, s3_
     ("url", "options"),
     [
         ("s3://bucket/data", {"key": "id", "secret": "hunter2"}),
+        ("s3://bucket/data", {"client_kwargs": {"aws_session_token": "hunter2"}}),
+        ("memory://data", {"token": "hunter2"}),
+        ("memory://data", {"connection_string": "AccountKey=hunter2"}),
+        ("memory://data", {"endpoint": "http://me:hunter2@127.0.0.1:1"}),
+        ("memory://data", {"pin": 1234}),
+        ("http://127.0.0.1:1/data", {"headers": {"Authorization": "hunter2"}}),
+        ("http://127.0.0.1:1/data?hunter2", None),
         ("ftp://me:hunter2@127.0.0.1:1/data", None),
     ],
 )

@@ -1,6 +1,5 @@
 """Ranged reads give the right bytes or an error, whatever the server and the link do."""
 
-import json
 import random
 from dataclasses import replace
 
@@ -9,7 +8,7 @@ import pytest
 import shardkit
 from shardkit.errors import StorageError
 from shardkit.storage.opening import open_store
-from tests.support.s3 import on_minio, point_at
+from tests.support.s3 import allow_everyone_to_get, on_minio, point_at
 from tests.support.uploads import write_dataset
 from tools.certificate import write_certificate
 from tools.fault_proxy import FaultProxy
@@ -17,16 +16,6 @@ from tools.faults import CutReply, Fault, IgnoreRange, LoseReply, Refuse, Stall
 from tools.local_s3 import LocalS3
 
 DATA = random.Random(0).randbytes(200_000)
-
-
-def allow_everyone_to_get(s3_client, bucket):
-    name = bucket.removeprefix("s3://")
-    rule = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject"}
-    policy = {
-        "Version": "2012-10-17",
-        "Statement": [{**rule, "Resource": f"arn:aws:s3:::{name}/*"}],
-    }
-    s3_client.put_bucket_policy(Bucket=name, Policy=json.dumps(policy))
 
 
 @pytest.fixture(params=["s3", "http"])

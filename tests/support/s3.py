@@ -4,6 +4,7 @@
 SHARDKIT_TEST_S3 names other servers to use, as in `moto` or `seaweedfs`.
 """
 
+import json
 import os
 from contextlib import ExitStack
 from functools import cache
@@ -92,6 +93,16 @@ def proxy(s3, monkeypatch):
     with FaultProxy(s3.endpoint_url) as proxy:
         point_at(LocalS3(s3.server, proxy.url), monkeypatch)
         yield proxy
+
+
+def allow_everyone_to_get(s3_client, bucket):
+    name = bucket.removeprefix("s3://")
+    rule = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject"}
+    policy = {
+        "Version": "2012-10-17",
+        "Statement": [{**rule, "Resource": f"arn:aws:s3:::{name}/*"}],
+    }
+    s3_client.put_bucket_policy(Bucket=name, Policy=json.dumps(policy))
 
 
 def point_at(server, monkeypatch):

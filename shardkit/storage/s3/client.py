@@ -1,6 +1,6 @@
 """One process's connection to S3."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import boto3
@@ -17,9 +17,11 @@ from shardkit.storage.secrets import without_secrets
 from shardkit.units import MiB
 
 _CONNECTIONS = 256
+_METADATA_TRIES = 3
+_CREATING_OPERATIONS = ("PutObject", "CreateMultipartUpload", "CopyObject")
 
 
-class Client:
+class S3Client:
     """A boto3 client, and a cheaper way to GET through the same connections."""
 
     def __init__(self, settings: S3Settings, timeout: float) -> None:
@@ -35,6 +37,9 @@ class Client:
         )
         self._anonymous = settings.anon
         try:
+            # Many ranks start at once, and botocore takes one failure for "no credentials".
+            if core.get_config_variable("metadata_service_num_attempts") == 1:
+                core.set_config_variable("metadata_service_num_attempts", _METADATA_TRIES)
             self.api: Any = self._session.client(
                 "s3",
                 endpoint_url=settings.endpoint_url,
@@ -44,9 +49,10 @@ class Client:
         except ValueError as error:
             raise UsageError(f"{without_secrets(str(error))}. Check your AWS settings.") from None
         self.api.meta.events.register("before-sign.s3", _ask_first_only_for_large_bodies)
+        self.api.meta.events.register("provide-client-params.s3", partial(_add_settings, settings))
         allow_expiry(self.api)
         self.endpoint: str = without_secrets(self.api.meta.endpoint_url)
-        self.presigned = PresignedGets(self.api, timeout)
+        self.presigned = PresignedGets(self.api, timeout, settings.requester_pays)
 
     def credentials(self) -> object:
         """Return a value that changes when the credentials do."""
@@ -74,6 +80,15 @@ def _config(settings: S3Settings, timeout: float) -> Config:
 def _shared_loader() -> Loader:
     """Parsing the service's description is most of a client's cost, and a fork can inherit it."""
     return create_loader()
+
+
+def _add_settings(settings: S3Settings, params: dict[str, Any], model: Any, **_: object) -> None:
+    """Put the settings into every request that takes them, whoever makes it."""
+    if settings.requester_pays and "RequestPayer" in model.input_shape.members:
+        params["RequestPayer"] = "requester"
+    if model.name in _CREATING_OPERATIONS:
+        for name, value in settings.write_parameters.items():
+            params.setdefault(name, value)
 
 
 def _ask_first_only_for_large_bodies(request: Any, **_: object) -> None:

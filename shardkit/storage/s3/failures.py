@@ -1,4 +1,4 @@
-"""What went wrong with a request, whether it may pass, and what to do if not."""
+"""From botocore's exceptions to ours: which are transient, and advice for the others."""
 
 from http.client import HTTPException
 
@@ -21,14 +21,17 @@ FAILURES = (
     OSError,
     ValueError,  # botocore's, for a number or a date in a reply that is garbled.
 )
-EXPIRED_CODES = {"ExpiredToken", "ExpiredTokenException", "InvalidToken", "TokenRefreshRequired"}
+_EXPIRED_CODES = {"ExpiredToken", "ExpiredTokenException", "InvalidToken", "TokenRefreshRequired"}
+RENEWABLE_CODES = {*_EXPIRED_CODES, "InvalidAccessKeyId"}  # MinIO's word for an expired key.
 STALE_UPLOAD_CODES = {"NoSuchUpload", "InvalidPart", "InvalidPartOrder", "MalformedXML"}
 
 _LINK_FAILURES = (boto.ConnectionError, boto.HTTPClientError, boto.IncompleteReadError)
-_THROTTLED_CODES = {"SlowDown", "Throttling", "TooManyRequests", "RequestLimitExceeded"}
+_CREDENTIAL_FETCH_FAILURES = (boto.CredentialRetrievalError, boto.MetadataRetrievalError)
+# Parts of codes, since S3, KMS and STS each have their own spellings.
+_THROTTLED_SIGNS = ("SlowDown", "Throttl", "TooManyRequests", "RequestLimitExceeded")
 _TRANSIENT_CODES = {
-    *_THROTTLED_CODES,
     "BadDigest",
+    "IDPCommunicationError",
     "IncompleteBody",
     "InternalError",
     "OperationAborted",
@@ -37,8 +40,9 @@ _TRANSIENT_CODES = {
 }
 _CHECK_KEYS = "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or your AWS profile."
 _CHECK_REGION = "Set AWS_DEFAULT_REGION to the bucket's region, and check the endpoint."
+_CHECK_URL = "Check the URL and the endpoint."
 _NEXT_STEPS = {
-    **dict.fromkeys(EXPIRED_CODES, "The credentials have expired or are invalid. Renew them."),
+    **dict.fromkeys(_EXPIRED_CODES, "The credentials have expired or are invalid. Renew them."),
     **dict.fromkeys(STALE_UPLOAD_CODES, "The store no longer holds the parts that were sent."),
     "AuthorizationHeaderMalformed": _CHECK_REGION,
     "EntityTooLarge": "Choose a smaller --part-size.",
@@ -53,23 +57,24 @@ _NEXT_STEPS = {
 }
 _DENIED = (
     "Access is denied. Check the credentials and their permissions for this bucket; "
-    "without s3:ListBucket, a name that does not exist gets this answer too."
+    "without s3:ListBucket, a name that does not exist gets this answer too. "
+    "Some buckets need the storage option requester_pays or sse."
 )
 
 
 class RefusedError(StorageError):
-    """The store answered with an error that will not pass."""
+    """The store answered with a permanent error."""
 
     code = ""
     status = 0
 
 
-def explained(error: Exception, what: str, endpoint: str) -> Exception:
+def translate_error(error: Exception, what: str, endpoint: str) -> Exception:
     """Return our exception for one of `FAILURES`. It quotes no URL, which could be signed."""
     if isinstance(error, ShardkitError):
         return error
     if isinstance(error, boto.ClientError):
-        return _answered(error, what, endpoint)
+        return _from_error_reply(error, what, endpoint)
     if isinstance(error, boto.BotoCoreError):
         cause = error.kwargs.get("error")
         if isinstance(cause, ShardkitError | Abandoned):  # Raised by the body that was being sent.
@@ -81,12 +86,15 @@ def explained(error: Exception, what: str, endpoint: str) -> Exception:
                 f"{what}: no secure connection to {endpoint}: {without_secrets(str(cause))}. Check "
                 "that it speaks HTTPS; name a private authority's certificate in AWS_CA_BUNDLE."
             )
+        if isinstance(error, _CREDENTIAL_FETCH_FAILURES):
+            advice = "Check your AWS settings."
+            return TransientError(_problem(error), unreachable=True, advice=advice)
         if not isinstance(error, _LINK_FAILURES):
-            return _unusable_settings(error, what)
-    return _on_the_link(error, endpoint)
+            return _from_bad_settings(error, what)
+    return _from_link_failure(error, endpoint)
 
 
-def _on_the_link(error: Exception, endpoint: str) -> TransientError:
+def _from_link_failure(error: Exception, endpoint: str) -> TransientError:
     if isinstance(error, boto.ProxyConnectionError):
         return TransientError(f"cannot connect to the proxy for {endpoint}", unreachable=True)
     if isinstance(error, boto.EndpointConnectionError | boto.ConnectTimeoutError):
@@ -104,18 +112,21 @@ def _is_permanent_tls_failure(reason: str) -> bool:
     return any(sign in reason.lower() for sign in signs)
 
 
-def _unusable_settings(error: boto.BotoCoreError, what: str) -> Exception:
+def _from_bad_settings(error: boto.BotoCoreError, what: str) -> Exception:
     if isinstance(error, boto.NoCredentialsError):
         return StorageError(
             f"{what}: no AWS credentials were found. Set AWS_ACCESS_KEY_ID and "
-            "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE. For a public bucket, pass "
+            "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE. For a public bucket, pass --anon, or "
             "storage_options={'anon': True}."
         )
-    problem = without_secrets(str(error)).strip().rstrip(".")
-    return StorageError(f"{what}: {problem}. Check your AWS settings.")
+    return StorageError(f"{what}: {_problem(error)}. Check your AWS settings.")
 
 
-def _answered(error: boto.ClientError, what: str, endpoint: str) -> Exception:
+def _problem(error: boto.BotoCoreError) -> str:
+    return without_secrets(str(error)).strip().rstrip(".")
+
+
+def _from_error_reply(error: boto.ClientError, what: str, endpoint: str) -> Exception:
     reply = error.response.get("ResponseMetadata", {})
     status = reply.get("HTTPStatusCode", 0)
     code = error.response.get("Error", {}).get("Code") or str(status)
@@ -125,15 +136,14 @@ def _answered(error: boto.ClientError, what: str, endpoint: str) -> Exception:
     # The code decides first: an error inside a 200 reaches us as status 500, whatever it is.
     if code not in _NEXT_STEPS and code != "AccessDenied":
         retry_after = reply.get("HTTPHeaders", {}).get("retry-after")
-        as_status = 503 if code in _THROTTLED_CODES else status
+        as_status = 503 if any(sign in code for sign in _THROTTLED_SIGNS) else status
         transient = transient_status(as_status, retry_after, problem)
         if transient or code in _TRANSIENT_CODES:
             return transient or TransientError(problem)
-    if code in _NEXT_STEPS or status in (401, 403) or code == "AccessDenied":
-        advice = _NEXT_STEPS.get(code, _DENIED)
-    else:
-        said = without_secrets(error.response.get("Error", {}).get("Message") or "")[:200]
-        advice = f"It said {said!r}. Check the URL and the endpoint."
+    message = without_secrets(error.response.get("Error", {}).get("Message") or "")[:600]
+    said = f"It said {message!r}. " if message else ""
+    is_denied = status in (401, 403) or code == "AccessDenied"
+    advice = _NEXT_STEPS.get(code) or said + (_DENIED if is_denied else _CHECK_URL)
     refused = RefusedError(f"{what}: {problem}. {advice}")
     refused.code, refused.status = code, status
     return refused

@@ -29,11 +29,14 @@ class _Signed(NamedTuple):
 
 
 class PresignedGets:
-    def __init__(self, api: Any, timeout: float) -> None:
+    def __init__(self, api: Any, timeout: float, requester_pays: bool) -> None:
         self._api = api
         self._timeout = timeout
+        self._signed_headers = {"x-amz-request-payer": "requester"} if requester_pays else {}
         self._signed: dict[tuple[str, str], _Signed] = {}
         self._pools: dict[str, Any] = {}
+        api.meta.events.register_first("before-endpoint-resolution.s3", _use_regional_host)
+        api.meta.events.register_last("before-endpoint-resolution.s3", self._sign_for_that_region)
 
     def get(self, bucket: str, key: str, span: str) -> Reply:
         """Return the reply, whose body the caller must close."""
@@ -44,7 +47,8 @@ class PresignedGets:
                 request = f"{signed.head}Range: {span}\r\n\r\n".encode()
                 return _Exchange(kept, connection).begin(request, self._timeout)
             kept._put_conn(connection)
-        prepared = AWSPreparedRequest("GET", signed.url, {"Range": span}, None, stream_output=True)  # type: ignore[arg-type]
+        headers = {"Range": span, **self._signed_headers}
+        prepared = AWSPreparedRequest("GET", signed.url, headers, None, stream_output=True)  # type: ignore[arg-type]
         body = self._api._endpoint.http_session.send(prepared).raw
         pool: Any = getattr(body, "_pool", None)
         lends = hasattr(pool, "_get_conn") and hasattr(pool, "_put_conn")
@@ -69,9 +73,21 @@ class PresignedGets:
             host = host.removesuffix(":443" if scheme == "https" else ":80")
             target = f"{path}?{query}" if query else path
             head = f"GET {target} HTTP/1.1\r\nHost: {host}\r\n{_HEADERS}"
+            head += "".join(f"{name}: {value}\r\n" for name, value in self._signed_headers.items())
             signed = _Signed(url, f"{scheme}://{host}", head, time.time())
             self._signed[bucket, key] = signed
         return signed
+
+    def _sign_for_that_region(self, builtins: Any, context: Any, **_: object) -> None:
+        """After a redirect botocore knows the bucket's region, and still presigns for its own."""
+        region = builtins["AWS::Region"]
+        if context.get("is_presign_request") and region != self._api.meta.region_name:
+            context["signing"] = {"region": region}
+
+
+def _use_regional_host(context: Any, **_: object) -> None:
+    """botocore presigns for the global host, which a VPC endpoint or a firewall may not reach."""
+    context["use_global_endpoint"] = False
 
 
 class _Exchange:

@@ -9,14 +9,16 @@ from email.utils import parsedate_to_datetime
 from functools import partial
 from typing import Any, TypeVar
 
+from botocore.exceptions import NoCredentialsError
+
 from shardkit.errors import InputError
 from shardkit.storage.conditions import UNCONDITIONAL, Condition, Versioned
 from shardkit.storage.per_process import PerProcess
 from shardkit.storage.ranges import Reply, fill, first_bytes, range_header
 from shardkit.storage.retry import RetryConfig, RetryPolicy, TransientError, transient_status
-from shardkit.storage.s3.client import Client
+from shardkit.storage.s3.client import S3Client
 from shardkit.storage.s3.conditional import send_if
-from shardkit.storage.s3.failures import EXPIRED_CODES, FAILURES, RefusedError, explained
+from shardkit.storage.s3.failures import FAILURES, RENEWABLE_CODES, RefusedError, translate_error
 from shardkit.storage.s3.settings import S3Settings, split_url
 from shardkit.storage.store import DIGEST_KEY, MissingObjectError, ObjectInfo, Store
 
@@ -24,6 +26,7 @@ Result = TypeVar("Result")
 Request = Callable[[Any, dict[str, str]], Result]
 """Takes the boto3 client, and the `Bucket` and `Key` to pass it."""
 
+_ARCHIVE_CLASSES = ("GLACIER", "DEEP_ARCHIVE")
 _MOST_KEY_BYTES = 1024
 _MOST_PRESIGNED_REFUSALS = 3
 _MOST_REFUSAL_BYTES = 2**16
@@ -35,9 +38,11 @@ class S3Store(Store):
         self.url = f"s3://{self.bucket}/{self.prefix}".rstrip("/")
         self._policy = RetryPolicy(RetryConfig.from_options(options))
         settings = S3Settings.from_options(options)
-        self._connect = partial(Client, settings, self._policy.config.timeout)
+        self._connect = partial(S3Client, settings, self._policy.config.timeout)
         self._client = PerProcess(self._connect)
         self._presigned_refusals = 0
+        self._has_had_access = False
+        self._archives = settings.write_parameters.get("StorageClass") in _ARCHIVE_CLASSES
 
     @property
     def retries(self) -> int:
@@ -93,7 +98,10 @@ class S3Store(Store):
     def write_if(self, name: str, data: bytes, condition: Condition) -> str:
         md5, sha256 = hashlib.md5(data, usedforsecurity=False), hashlib.sha256(data)
         body = partial(io.BytesIO, data)
-        return self.put(name, body, len(data), md5.digest(), sha256.hexdigest(), condition)
+        # Manifests and locks are read back at once, which an archived object cannot be.
+        readable = {"StorageClass": "STANDARD"} if self._archives else {}
+        size = len(data)
+        return self.put(name, body, size, md5.digest(), sha256.hexdigest(), condition, **readable)
 
     def put(
         self,
@@ -103,12 +111,13 @@ class S3Store(Store):
         md5: bytes,
         sha256: str,
         condition: Condition = UNCONDITIONAL,
+        **parameters: str,
     ) -> str:
         """Write an object in one request, and return its ETag. Each try opens `body` anew."""
 
         def request(api: Any, where: dict[str, str]) -> str:
             def send(conditions: Mapping[str, str]) -> Any:
-                content = {**described_body(body(), size, md5), **conditions}
+                content = {**described_body(body(), size, md5), **conditions, **parameters}
                 return api.put_object(**where, **content, Metadata={DIGEST_KEY: sha256})
 
             return str(send_if(condition, f"{self.url}/{name}", send).get("ETag", ""))
@@ -146,17 +155,22 @@ class S3Store(Store):
             client = None
             try:
                 client = self._client.get()
-                return request(client.api, where)
+                result = request(client.api, where)
+                self._has_had_access = True
+                return result
             except FAILURES as error:
-                failure = explained(error, what, client.endpoint if client else "the store")
-            expired = isinstance(failure, RefusedError) and failure.code in EXPIRED_CODES
+                if isinstance(error, NoCredentialsError) and self._has_had_access:
+                    self._client.discard()  # A client looks for credentials only once.
+                    raise TransientError("the credentials could not be fetched") from None
+                failure = translate_error(error, what, client.endpoint if client else "the store")
+            expired = isinstance(failure, RefusedError) and failure.code in RENEWABLE_CODES
             if expired and client and self._renewed(client):
                 raise TransientError("the credentials expired")
             raise failure
 
         return self._policy.run(what, attempt)
 
-    def _renewed(self, stale: Client) -> bool:
+    def _renewed(self, stale: S3Client) -> bool:
         """Look for credentials again: a login or a sidecar may have written new ones."""
         with suppress(*FAILURES):
             fresh = self._connect()
