@@ -27,8 +27,9 @@ def open_source(request: Request) -> Source:
     samples = FileSamples(stems)
     lone_files: list[str] = []
     for stem, group in stems.groups(without=paths.among_inputs):
-        if len(group) == 1 and group[0][1] in LABEL_SUFFIXES:
-            lone_files += filter(may_hold_labels, [inputs.name(group[0][0])])
+        if group[0][1] in LABEL_SUFFIXES:
+            names = [inputs.name(number) for number, _ in group]
+            lone_files += names if all(map(may_hold_labels, names)) else ()
         while group:
             sample, group = split_repeats(group)
             samples.add(stem, sample, again=bool(group))

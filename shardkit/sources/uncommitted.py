@@ -18,6 +18,7 @@ _TRANSACTION = re.compile(r"(.*/|)_(started|committed)_(\d+)")
 _WRITTEN_IN_TRANSACTION = re.compile(r"(.*/|)[^/]*-tid-(\d+)-[^/]*")
 _UNDERSCORE_FOLDER = re.compile(r"(?:^|/)(_[^/=]*/).*\.(?:parquet|csv|jsonl?)(?:\.\w+)?$")
 _DELTA_LOG, _HUDI_LOG = "_delta_log/", ".hoodie/"
+_ICEBERG_LOG = re.compile(r"(^|/)metadata/[^/]+\.metadata\.json$")
 _HUDI_FILE = re.compile(r"(.+)_[\d-]+_\d+\.parquet")
 _EXPORT = "Export its current version as plain Parquet, and pack that."
 
@@ -116,7 +117,7 @@ def _check_unread_logs(inputs: Inputs) -> None:
     above = [] if inputs.store.remote else [Path(inputs.store.url), *Path(inputs.store.url).parents]
     if any(name.endswith(_HUDI_LOG) for name in inputs.hidden_folders):
         system = "Hudi"
-    elif inputs.mentions(".metadata.json"):
+    elif any(map(_ICEBERG_LOG.search, inputs.names())):
         system = "Iceberg"
     else:
         logs = {"Delta": _DELTA_LOG, "Hudi": _HUDI_LOG}

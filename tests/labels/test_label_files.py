@@ -130,7 +130,11 @@ def test_a_record_never_guesses_its_file_or_replaces_one(images, message):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("l.csv", "id,label\n1,x\n", "--key-field names 'file_name'.*columns are 'id', 'label'"),
+        (
+            "l.csv",
+            "id,label\n1,x\n",
+            "no column 'file_name'.*--key-field.*columns are 'id', 'label'",
+        ),
         ("l.csv", "file_name,Label\n1,x\n", "--class-field names 'label'.*mean 'Label'"),
         ("l.csv", "Pets,final\nfile_name,label\n1,x\n", "'Pets', 'final'.*title"),
         ("l.jsonl", '{"id": "1"}\n', "line 1: the record has no key 'file_name'"),
@@ -231,7 +235,7 @@ def test_each_split_has_its_own_metadata_and_a_field_may_be_the_class():
     [
         ("file_name,text\n1.png,a\n", [], r"2\.png has no record"),
         ("file_name,text\n1.png,a\n1.png,b\n2.png,c\n", [], "several records"),
-        ("id,text\n1.png,a\n2.png,b\n", [], "'file_name', which matches no column"),
+        ("id,text\n1.png,a\n2.png,b\n", [], "no column 'file_name'"),
         ("file_name,text\n1.png,a\n2.png,b\n", ["1.json"], r"1\.json would be replaced"),
     ],
 )

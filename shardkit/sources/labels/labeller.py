@@ -19,11 +19,11 @@ from shardkit.sources.protocols import Log, Request
 
 _RECORD_OPTIONS = {
     "class_field": "hf",
-    **dict.fromkeys(["key_field", "tag_field"], "jsonl and table"),
+    **dict.fromkeys(["key_field", "tag_field", "encoding"], "jsonl and table"),
     **dict.fromkeys(["delimiter", "header"], "table"),
 }
 """The options that need a label file, each with the other kinds that take it."""
-_PROJECT_SUFFIXES = (".py", ".ipynb", ".yaml", ".yml", ".json")
+_PROJECT_SUFFIXES = (".py", ".ipynb", ".yaml", ".yml", ".json", ".zip")
 
 
 class Labeller:
@@ -36,7 +36,7 @@ class Labeller:
         samples: FileSamples,
         lone_files: Sequence[str],
     ) -> None:
-        """`lone_files` share a stem with no other file, and may be Hugging Face's metadata."""
+        """`lone_files` belong to no other file's sample, and may be Hugging Face's metadata."""
         self.numbering = ClassNumbering(request)
         self.records: Records | None = None
         self.masks: Masks | None = None
@@ -47,6 +47,8 @@ class Labeller:
         self.notes: list[str] = []
         metadata = [] if paths.record_files else list(filter(is_metadata, lone_files))
         asked = [name for name in _RECORD_OPTIONS if name in request.options.changed()]
+        if "encoding" in asked and request.options.classes:
+            asked.remove("encoding")
         if asked and not (paths.record_files or metadata):
             raise UsageError(
                 f"{flag(asked[0])} applies to {_RECORD_OPTIONS[asked[0]]}, and to a label file, of "

@@ -57,10 +57,12 @@ class LabelPaths:
 
 def names_among(inputs: Inputs, store: Store, names: Iterable[str]) -> Iterator[str]:
     """Yield, for those files of another store that lie among the inputs, their names there."""
-    ours, theirs = _real_url(inputs.store), _real_url(store)
-    if ours.startswith(theirs) or theirs.startswith(ours):
-        urls = (theirs + name for name in names)
-        yield from (url[len(ours) :] for url in urls if url.startswith(ours))
+    for resolve in (str,) if store.remote else (str, os.path.realpath):
+        ours, theirs = (resolve(each.url).rstrip("/") + "/" for each in (inputs.store, store))
+        if ours.startswith(theirs) or theirs.startswith(ours):
+            urls = (theirs + name for name in names)
+            yield from (url[len(ours) :] for url in urls if url.startswith(ours))
+            return
 
 
 def may_hold_labels(name: str) -> bool:
@@ -80,7 +82,3 @@ def _holds_records(found: Inputs) -> bool:
         return found.all_end_in(RECORD_SUFFIXES)
     parts = (name.rpartition("/")[2].startswith("part-") for name in found.names())
     return found.all_end_in((".parquet",)) or (found.all_end_in(RECORD_SUFFIXES) and any(parts))
-
-
-def _real_url(store: Store) -> str:
-    return (store.url if store.remote else os.path.realpath(store.url)).rstrip("/") + "/"

@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from shardkit.errors import InputError
 from shardkit.format.rows_schema import NUMERIC
-from shardkit.sources.inputs import InputFile
+from shardkit.sources.inputs import InputFile, first_few
 from shardkit.sources.json_rows import json_rows, python_values
-from shardkit.sources.labels.records import LabelBatch, wanted_fields
+from shardkit.sources.labels.records import DEFAULT_KEY_FIELD, LabelBatch, wanted_fields
 from shardkit.sources.options import PackOptions
 from shardkit.sources.protocols import Log
 from shardkit.sources.table.arrow_types import NO_VALUES
@@ -27,10 +27,7 @@ def table_batches(
     (key, _), *_ = wanted = wanted_fields(options)
     for name, flag in wanted:
         if name not in table.names:
-            raise InputError(
-                f"{file.url}: {no_such_column(flag, name, table.names)} If these are from a title "
-                "above the header, remove the title."
-            )
+            raise _no_column(table, name, flag)
     for problem in table.bad:
         log.bad(problem)
     for message in _warnings(table, key):
@@ -40,6 +37,18 @@ def table_batches(
     for section in table.sections:
         for parse in table.read(section, lambda _: None):
             yield _batch(table, parse(), key, options)
+
+
+def _no_column(table: TableFile, name: str, flag: str) -> InputError:
+    problem = str(no_such_column(flag, name, table.names))
+    if name == DEFAULT_KEY_FIELD:
+        problem = (
+            f"there is no column {name!r}. Name the one with the files' names in --key-field. The "
+            f"columns are {first_few(map(repr, table.names), 12)}."
+        )
+    return InputError(
+        f"{table.file.url}: {problem} If that is a title above the header, remove it."
+    )
 
 
 def _warnings(table: TableFile, key: str) -> Iterator[str]:
