@@ -1,5 +1,6 @@
 """Class numbers: from --classes or --like, else from the dataset so far and the sorted names."""
 
+import math
 import re
 from array import array
 from collections import Counter
@@ -108,7 +109,12 @@ class ClassNumbering:
 
     def of_values(self, found: Collection[str]) -> Classes:
         """Number the values of a --class-field. Whole numbers are sorted as numbers."""
-        if not all(map(_WHOLE_NUMBER.fullmatch, found)):
+        if others := sorted(name for name in found if not _WHOLE_NUMBER.fullmatch(name)):
+            if 2 * len(others) < len(found) and not self.is_given:
+                warn(
+                    f"The label {others[0]!r} is no whole number, as most others are. So all are "
+                    "sorted as text and renumbered. Mend it, or choose the order with --classes."
+                )
             return self.of_names(found, sorted(found))
         names = self._given or self._known
         if self._may_go_by_number and names and not any(map(_WHOLE_NUMBER.fullmatch, names)):
@@ -147,7 +153,8 @@ def class_name(value: object) -> str:
         return value.strip()
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return str(value) if isinstance(value, int | float) and value == value else ""
+    is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    return str(value) if is_number else ""
 
 
 def no_class(field: str | None, value: object) -> str:

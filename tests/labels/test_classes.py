@@ -85,6 +85,14 @@ def test_other_whole_numbers_are_sorted_as_numbers_with_a_warning():
     assert pack_values("val", [10], like="out") == [2]
 
 
+def test_one_spoilt_number_does_not_renumber_the_others_in_silence():
+    with pytest.warns(UserWarning, match="'#DIV/0!'") as warned:
+        pack_values("out", [0, 1, "#DIV/0!"])
+    assert any("renumbered" in str(each.message) for each in warned)
+    with pytest.raises(shardkit.InputError, match="line 4: the class in 'y' is nan"):
+        pack_values("missing", [0, 1, "NaN"])
+
+
 def test_text_that_looks_like_a_number_or_a_null_stays_as_it_was_typed():
     assert pack_values("codes", ["1.10", "1.1"]) == [1, 0]
     assert pack_values("regions", ["NA", "EU", "None"]) == [1, 0, 2]

@@ -69,7 +69,10 @@ def _batch(table: TableFile, cells: Cells, key: str, options: PackOptions) -> La
     if options.class_field and table.columns[options.class_field].type == "float64":
         # As numbers, the classes 1.1 and 1.10 would be one.
         as_written = cells.columns[options.class_field].to_pylist()
-        classes = [w if v and v % 1 else v for v, w in zip(classes, as_written, strict=True)]
+        classes = [
+            text if value and value % 1 > 0 else value
+            for value, text in zip(classes, as_written, strict=True)
+        ]
     tags = [columns[name] for name in options.tag_field]
     return LabelBatch(json_rows(columns), columns[key], classes, tags, cells.place)
 
