@@ -17,20 +17,18 @@ _BOOKKEEPING = re.compile(r"(^|/)(_delta_log/|_spark_metadata/|_(started|committ
 _TRANSACTION = re.compile(r"(.*/|)_(started|committed)_(\d+)")
 _WRITTEN_IN_TRANSACTION = re.compile(r"(.*/|)[^/]*-tid-(\d+)-[^/]*")
 _UNDERSCORE_FOLDER = re.compile(r"(?:^|/)(_[^/=]*/).*\.(?:parquet|csv|jsonl?)(?:\.\w+)?$")
-_DELTA_LOG, _HUDI_LOG = "_delta_log/", ".hoodie/"
+_DELTA_COMMIT = re.compile(r"(.*/|)_delta_log/(\d+)\.json")
 _ICEBERG_LOG = re.compile(r"(^|/)metadata/[^/]+\.metadata\.json$")
 _HUDI_FILE = re.compile(r"(.+)_[\d-]+_\d+\.parquet")
 _EXPORT = "Export its current version as plain Parquet, and pack that."
 
 
 def leave_out_uncommitted(inputs: Inputs) -> None:
-    """They would repeat rows, or bring deleted ones back. Only folders' contents are left out."""
-    folders = tuple(inputs.folders)
-    names = [n for n in inputs.names_with_part("_") if n.startswith(folders)]
-    own = [name for name in names if _BOOKKEEPING.search(inputs.below(name))]
-    staged = {name for name in names if _STAGED.search(inputs.below(name))}
-    stale = staged | set(_uncommitted_by_spark(inputs, own))
-    deltas = {name.partition(_DELTA_LOG)[0] for name in own if _DELTA_LOG in name}
+    """They would repeat rows, or bring deleted ones back."""
+    names = list(inputs.names_with_part("_"))
+    own = list(filter(_BOOKKEEPING.search, names))
+    stale = {*filter(_STAGED.search, names), *_uncommitted_by_spark(inputs, own)}
+    deltas = {match[1] for match in map(_DELTA_COMMIT.fullmatch, own) if match}
     for table in deltas:
         stale.update(_superseded_in_delta(inputs, table))
     if own or stale:
@@ -40,8 +38,8 @@ def leave_out_uncommitted(inputs: Inputs) -> None:
     if not inputs:
         raise InputError(f"{inputs.store.url} holds no finished file of its table.")
     _warn_of_underscore_folders(inputs, set(names).difference(own, stale))
-    if inputs.mentions(".parquet") and not deltas:
-        _check_unread_logs(inputs)
+    if inputs.mentions(".parquet") and not deltas and (system := _table_system(inputs, own)):
+        _check_unread_log(inputs, system)
 
 
 def _uncommitted_by_spark(inputs: Inputs, markers: Sequence[str]) -> Iterator[str]:
@@ -64,9 +62,9 @@ def _superseded_in_delta(inputs: Inputs, table: str) -> set[str]:
     """Replay a Delta table's log, and return its files that are not in the last version."""
     url = f"{inputs.store.url}/{table}".rstrip("/")
     names = {name for name in inputs.names() if name.startswith(table)}
-    commit = re.compile(re.escape(table + _DELTA_LOG) + r"(\d+)\.json")
-    commits = {int(found[1]): found[0] for found in map(commit.fullmatch, names) if found}
-    if not commits or max(commits) >= len(commits):
+    logs = filter(None, map(_DELTA_COMMIT.fullmatch, names))
+    commits = {int(found[2]): found[0] for found in logs if found[1] == table}
+    if max(commits) >= len(commits):
         raise InputError(f"{url} is a Delta table whose log lacks early versions. {_EXPORT}")
     current: dict[str, Any] = {}
     renames_columns = False
@@ -112,25 +110,23 @@ def _warn_of_underscore_folders(inputs: Inputs, names: set[str]) -> None:
         )
 
 
-def _check_unread_logs(inputs: Inputs) -> None:
-    """Notice Parquet files of a table whose log is not read."""
-    above = [] if inputs.store.remote else [Path(inputs.store.url), *Path(inputs.store.url).parents]
-    if any(name.endswith(_HUDI_LOG) for name in inputs.hidden_folders):
-        system = "Hudi"
-    elif any(map(_ICEBERG_LOG.search, inputs.names())):
-        system = "Iceberg"
-    else:
-        logs = {"Delta": _DELTA_LOG, "Hudi": _HUDI_LOG}
-        found = (name for name, log in logs.items() for at in above if os.path.isdir(at / log))
-        if not (system := next(found, "")):
-            return
+def _check_unread_log(inputs: Inputs, system: str) -> None:
     groups = Counter(match[1] for match in map(_HUDI_FILE.fullmatch, inputs.names()) if match)
     if system == "Hudi" and max(groups.values(), default=0) > 1:
         raise InputError(f"{inputs.store.url} has several versions of a Hudi table. {_EXPORT}")
-    advice = (
-        "Name the table's own folder, for its current version." if system == "Delta" else _EXPORT
-    )
+    advice = "For its current version, name the table's folder." if system == "Delta" else _EXPORT
     warn(
         f"These files are from a table of {system}, whose log is not read, so deleted rows and "
         f"old versions may be packed too. {advice}"
     )
+
+
+def _table_system(inputs: Inputs, bookkeeping: Sequence[str]) -> str | None:
+    """Return the system whose log lies among the inputs, or in a local folder above them."""
+    top = Path(inputs.store.url)
+    above = [] if inputs.store.remote else [top, *top.parents]
+    for system, log in {"Delta": "_delta_log/", "Hudi": ".hoodie/"}.items():
+        among = any(log in name for name in (*bookkeeping, *inputs.hidden_folders))
+        if among or any(os.path.isdir(folder / log) for folder in above):
+            return system
+    return "Iceberg" if any(map(_ICEBERG_LOG.search, inputs.names())) else None

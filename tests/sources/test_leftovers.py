@@ -38,7 +38,11 @@ def write_delta(folder, *commits, first=0):
 @pytest.mark.parametrize("staging", ["_temporary/0/task_1", "day=1/_temporary", "_tmp.-ext-10000"])
 def test_a_staging_folder_is_left_out(folder, tmp_path, staging):
     write_parts(folder, {"part-0.parquet": 1, f"{staging}/part-0.parquet": 2})
-    for source in (folder, write_zip(tmp_path / "in.zip", read_files(folder))):
+    for source in (
+        folder,
+        folder / "**/*.parquet",
+        write_zip(tmp_path / "in.zip", read_files(folder)),
+    ):
         with pytest.warns(UserWarning, match="unfinished or replaced"):
             assert packed_ids(source, tmp_path) == [1]
     assert packed_ids(folder / staging, tmp_path) == [2]
