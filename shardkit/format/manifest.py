@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from shardkit.errors import CorruptDataError, InputError
-from shardkit.format import tar
-from shardkit.format.footer import FOOTER_BYTES
 from shardkit.format.limits import (
     FORMAT_VERSION,
     MAX_BLOCK_BYTES,
@@ -27,6 +25,7 @@ SAMPLES_LAYOUT, ROWS_LAYOUT = "samples", "rows"
 # No slash and no leading dot: a manifest cannot point outside its folder.
 _SHARD_NAME = re.compile(r"\w[\w.-]{0,240}\.tar(\.zst)?")
 _SHA256, _XXH3 = re.compile(r"[0-9a-f]{64}"), re.compile(r"[0-9a-f]{16}")
+_TAR_HEADER_BYTES = 512
 _MOST_SHARD_BYTES = 2**48
 # Each key takes two bytes or more of its section.
 _MOST_SHARD_SAMPLES = MAX_SECTION_BYTES // 2
@@ -85,7 +84,7 @@ class ShardEntry:
         ratio = _BEST_ZSTD_RATIO if self.name.endswith(".zst") else 1
         return (
             0 < self.blocks <= self.samples <= min(self.raw_bytes, _MOST_SHARD_SAMPLES)
-            and self.blocks <= self.footer_offset <= self.bytes - FOOTER_BYTES
+            and self.blocks <= self.footer_offset < self.bytes
             and self.raw_bytes <= min(self.footer_offset * ratio, self.blocks * MAX_BLOCK_BYTES)
             and max(self.bytes, self.raw_bytes) < _MOST_SHARD_BYTES
         )
@@ -109,6 +108,11 @@ class Manifest:
     @property
     def samples(self) -> int:
         return sum(shard.samples for shard in self.shards)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What `source` says of the data, which still holds when that is packed again."""
+        return {name: value for name, value in self.source.items() if name != "kind"}
 
     def extends(self, other: "Manifest") -> bool:
         """Whether this dataset is `other` with no or more shards appended."""
@@ -185,7 +189,10 @@ def _check_counts(manifest: Manifest, samples: int) -> None:
     if samples != manifest.samples or any(count > samples for count in manifest.fields.values()):
         raise CorruptDataError("its counts of samples disagree")
     for shard in manifest.shards:
-        if manifest.layout == SAMPLES_LAYOUT and shard.samples * tar.RECORD > shard.raw_bytes:
+        if (
+            manifest.layout == SAMPLES_LAYOUT
+            and shard.samples * _TAR_HEADER_BYTES > shard.raw_bytes
+        ):
             raise CorruptDataError(f"the sizes of {shard.name} are impossible")
 
 

@@ -21,9 +21,8 @@ from shardkit.format.rows_schema import KEY, NULL, Field, Schema
 from shardkit.format.rows_values import restore_all, restorer
 from shardkit.format.samples import Sample
 
-MEMBER_OVERHEAD_BYTES = 2 * tar.RECORD + 128
-"""The most that a member takes beyond its values."""
-
+# The most that a member takes beyond its values.
+_MEMBER_OVERHEAD_BYTES = 2 * tar.RECORD + 128
 # In a shorter block, planes save too little to be worth another form of member.
 _FEWEST_ROWS_FOR_PLANES = 1024
 _OBJECT_BYTES = 64
@@ -36,6 +35,14 @@ class Numbers(NamedTuple):
 
     values: Array
     null: Array | None = None
+
+
+def room_for_rows(schema: Schema, block_bytes: int) -> int:
+    """Return how many bytes of values fit in a block, beside its members' headers."""
+    fields = schema.fields
+    members = 1 + len(fields) + sum(field.nulls and field.numeric for field in fields)
+    # A table with a thousand fields would fill a block with their headers alone.
+    return max(block_bytes - members * _MEMBER_OVERHEAD_BYTES, block_bytes // 2)
 
 
 def encode_rows(

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-
 from shardkit.errors import CorruptDataError
 
 ValueType = str | dict[str, Any]
@@ -17,7 +15,9 @@ INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uin
 FLOATS = ("float16", "float32", "float64")
 NUMERIC = ("bool", *INTEGERS, *FLOATS)
 
-_RANGES = {name: range(np.iinfo(name).min, np.iinfo(name).max + 1) for name in INTEGERS}
+_BITS = (8, 16, 32, 64)
+_RANGES = {f"uint{bits}": range(2**bits) for bits in _BITS}
+_RANGES |= {f"int{bits}": range(-(2 ** (bits - 1)), 2 ** (bits - 1)) for bits in _BITS}
 
 
 def holds(integer_type: str, low: int, high: int) -> bool:

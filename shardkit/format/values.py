@@ -27,7 +27,7 @@ from shardkit.format.samples import Record
 # Besides our own two, what WebDataset's readers add to a sample.
 _NOT_FIELDS = frozenset({"__key__", "__tags__", "__url__", "__local_path__"})
 _BINARY = (bytes, bytearray, memoryview)
-_INTEGER_SUFFIXES = ("cls", "cls2", "class", "count", "index", "inx", "id")
+INTEGER_SUFFIXES = ("cls", "cls2", "class", "count", "index", "inx", "id")
 _BINARY_SUFFIXES = (
     "wav flac mp3 ogg opus m4a aac aif aiff wma sox mp4 m4v mkv webm avi mov mpg mpeg wmv flv "
     "gif avif heic jp2 jxl exr dcm nii safetensors h5 hdf5 parquet"
@@ -213,7 +213,7 @@ def _torch(value: object) -> bytes:
 
 
 _ENCODERS: dict[str, Encoder] = {
-    **{suffix: partial(_integer, suffix) for suffix in _INTEGER_SUFFIXES},
+    **{suffix: partial(_integer, suffix) for suffix in INTEGER_SUFFIXES},
     **dict.fromkeys(["json", "jsn"], _json),
     **dict.fromkeys(["mp", "msg", "msgpack"], _msgpack),
     **dict.fromkeys(["pkl", "pickle", "pyd"], _pickle),

@@ -1,6 +1,6 @@
 """A table's rows as Parquet files, which keep each value and each null exactly."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from shardkit.dataset.records import by_shard, read_batches
+from shardkit.dataset.view import View
 from shardkit.format.layout import Columns
 from shardkit.format.manifest import Manifest
 from shardkit.format.rows import Numbers, RowsLayout
 from shardkit.format.rows_schema import KEY, Field, Schema
 from shardkit.format.rows_values import Restore, restore_all, restorer
-from shardkit.jobs.blocks import read_in_order
 from shardkit.jobs.folder import File
-from shardkit.shards.reader import ShardReader
 from shardkit.sources.table.arrow_types import arrow_type
 from shardkit.units import MiB
 
@@ -23,45 +23,36 @@ _FILE_BYTES = 128 * MiB
 """In memory. A larger shard becomes several files."""
 
 
-class ParquetFiles:
+def parquet_files(view: View) -> Iterator[tuple[list[File], int]]:
+    """Yield a file or more for each shard's share of a view, and how many rows each one has."""
+    for number, table in enumerate(_tables(view)):
+        sink = pa.BufferOutputStream()
+        pq.write_table(table, sink, compression="zstd")
+        file = File(f"rows-{number:06d}.parquet", "parquet", sink.getvalue().to_pybytes())
+        yield [file], len(table)
+
+
+def _tables(view: View) -> Iterator[pa.Table]:
+    converter = _ArrowConverter(view.catalog.manifest)
+    for _, positions in by_shard(view):
+        tables: list[pa.Table] = []
+        for batch in read_batches(View(view.units, positions)):
+            if sum(table.nbytes for table in tables) >= _FILE_BYTES:
+                yield pa.concat_tables(tables)
+                tables = []
+            tables.append(converter.table(batch.columns))
+        yield pa.concat_tables(tables)
+
+
+class _ArrowConverter:
     """Stacks come apart into their columns, and codes become the values that they stand for."""
 
     def __init__(self, manifest: Manifest) -> None:
         self._layout = RowsLayout(Schema.from_json(manifest.schema))
         vocabularies = manifest.source.get("vocabularies", {})
         self._vocabularies = {name: _typed(values) for name, values in vocabularies.items()}
-        self._written = 0
 
-    def of(self, shard: ShardReader, positions: Collection[int]) -> Iterator[tuple[File, int]]:
-        """Yield files that hold the rows at `positions`, and how many rows each one has."""
-        blocks = shard.blocks
-        every = len(positions) == blocks.starts[-1]
-        numbers: Sequence[int] = range(len(blocks))
-        if not every:
-            numbers = sorted({blocks.block_of(position) for position in positions})
-
-        def decode(number: int, raw: memoryview) -> pa.Table:
-            held = range(*blocks.starts[number : number + 2].tolist())
-            columns = self._layout.decode(raw, len(held))
-            wanted = slice(None) if every else np.array([at in positions for at in held])
-            return self._table([column[wanted] for column in columns])
-
-        tables, size = [], 0
-        for done, table in enumerate(read_in_order(shard, numbers, decode), 1):
-            tables.append(table)
-            size += table.nbytes
-            if size >= _FILE_BYTES or done == len(numbers):
-                yield self._file(pa.concat_tables(tables)), sum(map(len, tables))
-                tables, size = [], 0
-
-    def _file(self, table: pa.Table) -> File:
-        sink = pa.BufferOutputStream()
-        pq.write_table(table, sink, compression="zstd")
-        self._written += 1
-        name = f"rows-{self._written - 1:06d}.parquet"
-        return File(name, "parquet", sink.getvalue().to_pybytes())
-
-    def _table(self, columns: Columns) -> pa.Table:
+    def table(self, columns: Columns) -> pa.Table:
         arrays = {KEY: pa.array(self._layout.keys(columns), pa.string())}
         for field, found in self._layout.fields(columns):
             if isinstance(found, Numbers):

@@ -13,7 +13,7 @@ from xxhash import xxh3_128
 
 from shardkit.errors import InputError
 from shardkit.format.samples import Record, checked_tar_bytes
-from shardkit.packing.positions import Chunk, Outcome, Readers, read_chunk, read_in_order
+from shardkit.packing.positions import Chunk, Fetched, Outcome, Readers, read_chunk, read_in_order
 from shardkit.packing.processes import ProcessReaders
 from shardkit.shuffling import permutation
 from shardkit.sources.drafts import BlockCutter, Draft
@@ -131,7 +131,7 @@ class PositionalFeed(Feed):
     def _outcomes(self, log: Log) -> Generator[Outcome, None, None]:
         positions = self.order[self._start.done :]
         with _readers(self.source, self.options, len(positions)) as readers:
-            for chunk in read_in_order(readers, positions):
+            for chunk in read_in_order(self.source, readers, positions):
                 yield from chunk.outcomes
                 log.advance(len(chunk.outcomes))
                 if error := chunk.error:
@@ -141,8 +141,8 @@ class PositionalFeed(Feed):
 
 @contextmanager
 def _readers(source: PositionalSource, options: PackOptions, most: int) -> Iterator[Readers]:
-    def read_here(positions: list[int]) -> Chunk:
-        return read_chunk(source, options.skip_bad, iter(positions))
+    def read_here(tasks: list[Fetched]) -> Chunk:
+        return read_chunk(source, options.skip_bad, tasks)
 
     workers = min(options.threads, most)
     # A daemon, such as a loader's or a cluster's worker, may have no children.

@@ -35,14 +35,13 @@ class Job:
     def manifest(self) -> Manifest:
         """Return the manifest as it is before any shard."""
         about = self.source.about
-        mixed = "whole" if isinstance(self.source, PositionalSource) else "buffer"
         return Manifest(
             shards=(),
             layout=self.layout,
             schema=about.schema,
             classes=about.classes,
             source={"kind": self.kind, **about.metadata},
-            shuffled=mixed if self.options.shuffle else "none",
+            shuffled=self.source.mixing if self.options.shuffle else "none",
         )
 
     def heading(self, base: Manifest | None) -> Heading:

@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from shardkit.dataset.dataset import Dataset
 from shardkit.errors import InputError, UsageError, warn
 from shardkit.extras import require
 from shardkit.packing.destination import Destination
@@ -20,6 +21,7 @@ from shardkit.packing.manifest import (
 from shardkit.packing.resuming import Written
 from shardkit.progress import SILENT, Progress
 from shardkit.shards.manifest import read_manifest
+from shardkit.sources.dataset import open_dataset
 from shardkit.sources.items import Items
 from shardkit.sources.kinds import (
     ITEMS,
@@ -31,6 +33,7 @@ from shardkit.sources.kinds import (
 )
 from shardkit.sources.options import PackOptions
 from shardkit.sources.protocols import Log, Request, Source
+from shardkit.sources.snapshot import InputSnapshot
 from shardkit.storage.opening import Url, open_store
 from shardkit.units import plural
 
@@ -62,8 +65,9 @@ class Packed:
 def pack(source: Any, dest: Url, **options: Any) -> Packed:
     """Pack `source` into the dataset `dest`, as `shardkit pack` does.
 
-    `source` is a file, a folder, a glob or a list of them. It may also be any sequence of samples,
-    or of items that `fn` turns into a sample, a list of samples or None, on worker processes.
+    `source` is a file, a folder, a glob or a list of them. It may also be a `Dataset`, or any
+    sequence of samples, or of items that `fn` turns into a sample, a list of samples or None, on
+    worker processes.
 
     The options are the command's, as keywords: `shard_size="64MB"`, `from_="images"` and so on.
     """
@@ -79,8 +83,9 @@ def run_pack(given: Any, dest: Url, options: PackOptions, progress: Progress = S
         destination = stack.enter_context(closing(Destination(dest, options)))
         cluster = _connect(options.scheduler, progress, stack) if options.scheduler else None
         run = _Run(destination, options, log, progress, cluster)
-        job, left_out = _open_job(given, run)
-        written = _write(job, run)
+        with InputSnapshot() as snapshot:
+            job, left_out = _open_job(given, run, snapshot)
+            written = _write(job, run)
         manifest = build_manifest(destination.base, job.manifest(), written.shards)
         warn_of_known_keys(destination.store, destination.base, written.shards)
         destination.publish(manifest)
@@ -116,7 +121,7 @@ def _connect(address: str, progress: Progress, stack: ExitStack) -> "Cluster":
     return stack.enter_context(closing(Cluster(address, progress)))
 
 
-def _open_job(given: Any, run: _Run) -> tuple[Job, int]:
+def _open_job(given: Any, run: _Run, snapshot: InputSnapshot) -> tuple[Job, int]:
     """Return the job, and how many hidden and system files it passes over."""
     destination, options, log, progress, cluster = run
     base = destination.base
@@ -127,7 +132,8 @@ def _open_job(given: Any, run: _Run) -> tuple[Job, int]:
         if options.from_ != "auto":
             raise UsageError("from_ is for files. Leave it out to pack Python items.")
         check_options(ITEMS, options)
-        return Job(ITEMS, Items(given, options, base), options), 0
+        open_items = open_dataset if isinstance(given, Dataset) else Items
+        return Job(ITEMS, open_items(given, options, base), options), 0
     inputs = list_inputs(paths, destination.store, options)
     destination.check_apart(inputs)
     for problem in inputs.unlisted:
@@ -136,7 +142,8 @@ def _open_job(given: Any, run: _Run) -> tuple[Job, int]:
     like = (
         read_manifest(open_store(options.like, options.storage_options)) if options.like else None
     )
-    request = Request(inputs, options, base, log, progress, cluster.map if cluster else map, like)
+    map_parts = cluster.map if cluster else map
+    request = Request(inputs, options, base, log, snapshot, progress, map_parts, like)
     return Job(kind, open_source(kind, request), options), inputs.left_out
 
 

@@ -2,9 +2,10 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from typing import NamedTuple
+from contextlib import closing
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,9 @@ _CHUNK_SECONDS = 0.2
 _MOST_CHUNK_POSITIONS = 1024
 _MOST_BYTES_AHEAD = 96 * MiB
 _QUICK_READ_SECONDS = 150e-6
+
+Fetched = tuple[int, Any]
+"""A position, and what its source fetched for it."""
 
 
 class Outcome(NamedTuple):
@@ -39,14 +43,15 @@ class Chunk(NamedTuple):
     """What ends the pack at the position after these."""
 
 
-def read_chunk(source: PositionalSource, skip_bad: bool, positions: Iterator[int]) -> Chunk:
+def read_chunk(source: PositionalSource, skip_bad: bool, tasks: Iterable[Fetched]) -> Chunk:
     """Read positions, and stop short if they turn out to be large."""
     outcomes: list[Outcome] = []
     size, began = 0, time.monotonic()
-    for position in positions:
+    for position, fetched in tasks:
         stamp = source.stamp(position)  # First, so that a change during the read shows later.
         try:
-            records = [(record, checked_tar_bytes(record)) for record in source.read(position)]
+            made = source.convert(position, fetched)
+            records = [(record, checked_tar_bytes(record)) for record in made]
         except UsageError:
             raise
         except InputError as error:
@@ -55,6 +60,7 @@ def read_chunk(source: PositionalSource, skip_bad: bool, positions: Iterator[int
             outcomes.append(Outcome(stamp, (), str(error)))
             continue
         outcomes.append(Outcome(stamp, records))
+        size += source.fetched_bytes
         for _, record_size in records:
             size += record_size
         if size > 4 * _CHUNK_BYTES:
@@ -63,20 +69,23 @@ def read_chunk(source: PositionalSource, skip_bad: bool, positions: Iterator[int
 
 
 class Readers(NamedTuple):
-    read: Callable[[list[int]], Chunk]
+    read: Callable[[list[Fetched]], Chunk]
     threads: int
     """How many may call `read` at once; with none, only the caller's own does."""
     share_gil: bool
 
 
-def read_in_order(readers: Readers, positions: NDArray[np.int64]) -> Iterator[Chunk]:
+def read_in_order(
+    source: PositionalSource, readers: Readers, positions: NDArray[np.int64]
+) -> Iterator[Chunk]:
     """Yield the chunks that make up `positions`."""
-    pending: deque[tuple[list[int], Future[Chunk] | None]] = deque()
+    pending: deque[tuple[list[Fetched], Future[Chunk] | None]] = deque()
     pace, taken = _Pace(readers), 0
-    with ThreadPool(readers.threads) as pool:
+    with ThreadPool(readers.threads) as pool, closing(source.fetch(positions)) as fetched:
         while pending or taken < len(positions):
             while len(pending) < max(1, pace.ahead) and taken < len(positions):
-                wanted = positions[taken : taken + pace.length].tolist()
+                next_positions = positions[taken : taken + pace.length].tolist()
+                wanted = list(zip(next_positions, fetched, strict=False))
                 pending.append((wanted, pool.submit(readers.read, wanted) if pace.ahead else None))
                 taken += len(wanted)
             wanted, future = pending.popleft()

@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from shardkit.errors import InputError, ShardkitError, UsageError
-from shardkit.packing.positions import Chunk, read_chunk
+from shardkit.packing.positions import Chunk, Fetched, read_chunk
 from shardkit.sources.protocols import PositionalSource
 from shardkit.workers import become_worker
 
@@ -37,11 +37,11 @@ class ProcessReaders:
             self.close()
             raise
 
-    def read(self, positions: list[int]) -> Chunk:
+    def read(self, tasks: list[Fetched]) -> Chunk:
         """Have an idle worker read a chunk. Many threads may call this at once."""
         worker = self._idle.get()
         try:
-            return worker.read(positions)
+            return worker.read(tasks)
         finally:
             self._idle.put(worker)
 
@@ -70,10 +70,10 @@ class _Worker:
         finally:
             theirs.close()
 
-    def read(self, positions: list[int]) -> Chunk:
+    def read(self, tasks: list[Fetched]) -> Chunk:
         if not self._death:
             with suppress(EOFError, OSError):
-                self._pipe.send(positions)
+                self._pipe.send(tasks)
                 # A child of the worker may hold the pipe open after the worker's end.
                 while self.process.is_alive():
                     if self._pipe.poll(1):
@@ -101,10 +101,10 @@ def _unwrapped(reply: Chunk | ShardkitError) -> Chunk:
 
 
 def _serve(pipe: Connection, at: Any, source: PositionalSource, skip_bad: bool) -> None:
-    def announced(positions: list[int]) -> Iterator[int]:
-        for position in positions:
-            at.value = position
-            yield position
+    def announced(tasks: list[Fetched]) -> Iterator[Fetched]:
+        for task in tasks:
+            at.value = task[0]
+            yield task
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     become_worker()

@@ -7,13 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from shardkit.errors import InputError, UsageError
+from shardkit.errors import CorruptDataError, InputError, StorageError, UsageError
 from shardkit.format.manifest import Manifest
 from shardkit.format.samples import Record
-from shardkit.format.values import to_record
+from shardkit.format.values import INTEGER_SUFFIXES, to_record
 from shardkit.sources.fingerprint.values import stamp_function, stamp_value
 from shardkit.sources.kinds import ITEMS
-from shardkit.sources.labelled import Labelled, TaggedSamples, about
 from shardkit.sources.options import PackOptions
 from shardkit.sources.protocols import PositionalSource
 
@@ -34,9 +33,6 @@ class Items(PositionalSource):
                 f"The source is a {type(items).__name__}, expected a path or a sequence. Make a "
                 "list of it, or hand samples over one by one with shardkit.Writer."
             )
-        if not options.fn and isinstance(items, Labelled):
-            self.about = about(items, base)
-            items = TaggedSamples(items)
         self._count = len(items)
         self._items = items
         self._options = options
@@ -48,16 +44,10 @@ class Items(PositionalSource):
         return self._count
 
     def read(self, position: int) -> Sequence[Record]:
-        fn, key = self._options.fn, str(self._first_key + position)
         with self._blaming(position):
             item = self._item(position)
             self._last = None
-            made = fn(item) if fn else item
-            if made is None:
-                return []
-            if not isinstance(made, list | tuple | Iterator):
-                return [self._record(made, key)]
-            return [self._record(each, f"{key}/{n}") for n, each in enumerate(made)]
+            return self._records(item, position)
 
     def name(self, position: int) -> str:
         with suppress(Exception):
@@ -79,6 +69,15 @@ class Items(PositionalSource):
             last = self._last = (position, getattr(self._items, "iloc", self._items)[position])
         return last[1]
 
+    def _records(self, item: Any, position: int) -> list[Record]:
+        fn, key = self._options.fn, str(self._first_key + position)
+        made = fn(item) if fn else item
+        if made is None:
+            return []
+        if not isinstance(made, list | tuple | Iterator):
+            return [self._record(made, key)]
+        return [self._record(each, f"{key}/{n}") for n, each in enumerate(made)]
+
     def _record(self, sample: Any, key: str) -> Record:
         options = self._options
         if isinstance(sample, Mapping) and (options.key_field or options.tag_field):
@@ -92,6 +91,8 @@ class Items(PositionalSource):
     def _blaming(self, position: int) -> Iterator[None]:
         try:
             yield
+        except (CorruptDataError, StorageError):
+            raise  # The item is not at fault, so --skip-bad must not hide this.
         except Exception as error:
             ours = isinstance(error, InputError)
             reason = str(error) if ours else f"{type(error).__name__}: {error}"
@@ -103,10 +104,18 @@ class Items(PositionalSource):
 
 def _look_up(sample: Mapping[str, Any], name: str) -> Any:
     if name in sample:
-        return sample[name]
+        return _decoded(name, sample[name])
     record = sample.get("json")
     if isinstance(record, str | bytes):
         record = json.loads(record)
     if not isinstance(record, Mapping) or name not in record:
         raise InputError(f"its sample has no `{name}`, as a field or as a key of its `json`.")
     return record[name]
+
+
+def _decoded(name: str, value: Any) -> Any:
+    """Return the number or the text in a field that is encoded already, as a dataset's are."""
+    if isinstance(value, bytes):
+        with suppress(ValueError):
+            return int(value) if name.rpartition(".")[2] in INTEGER_SUFFIXES else value.decode()
+    return value

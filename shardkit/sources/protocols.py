@@ -19,7 +19,7 @@ keys that count samples start at `base.samples`, and `About` describes the old a
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, Generic, TypeVar
@@ -35,6 +35,7 @@ from shardkit.shuffling import permutation
 from shardkit.sources.drafts import Draft
 from shardkit.sources.inputs import Inputs
 from shardkit.sources.options import PackOptions
+from shardkit.sources.snapshot import InputSnapshot
 
 Part = TypeVar("Part")
 
@@ -90,6 +91,8 @@ class Request:
     base: Manifest | None
     log: Log
     """For files that are found to be bad while opening."""
+    snapshot: InputSnapshot
+    """Takes each file before it is read, so that the pack is refused if one changes."""
     progress: Progress = SILENT
     """For notes on what was detected, and for a first pass over the input."""
     map: Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]] = map
@@ -104,6 +107,9 @@ class Source:
     kind = ""
     """Its name in the manifest, for a source that is made directly rather than by `kinds.py`."""
 
+    mixing = "buffer"
+    """How far a shuffled pack mixes its samples, as the manifest says it."""
+
     recipe = ""
     """Stands for any code of the user's that the samples depend on."""
 
@@ -112,11 +118,16 @@ class Source:
 
 
 class PositionalSource(Source, ABC):
+    mixing = "whole"
+
     unit = "samples"
     """What a position is, for the progress bar."""
 
     in_processes = False
     """Whether `read` holds the GIL for so long that it needs forked processes, not threads."""
+
+    fetched_bytes = 0
+    """About the size of what `fetch` yields for a position."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -139,6 +150,17 @@ class PositionalSource(Source, ABC):
     def order(self, seed: int) -> NDArray[np.int64]:
         """Return the shuffled positions. Override it only where reading at random is slow."""
         return permutation(len(self), seed, "pack")
+
+    def fetch(self, positions: NDArray[np.int64]) -> Generator[Any, None, None]:
+        """Yield a value for each position, which `convert` gets, perhaps in another process.
+
+        Override both where positions are cheaper to load together than one by one.
+        """
+        return (None for _ in range(len(positions)))
+
+    def convert(self, position: int, fetched: Any) -> Sequence[Record]:
+        """Return what `read` would."""
+        return self.read(position)
 
 
 class PartedSource(Source, ABC, Generic[Part]):

@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from shardkit.errors import InputError
+from shardkit.scratch import Scratch
 from shardkit.sources.inputs import InputFile
-from shardkit.sources.scratch import Scratch
 from shardkit.storage.store import MissingObjectError, ObjectInfo, Store
 from shardkit.units import MiB
 

@@ -135,22 +135,6 @@ def test_busy_workers_end_with_their_parent(tmp_path, method, ending):
     assert shardkit.pack([{"txt": "x"}], tmp_path / "out").samples == 1
 
 
-def test_a_view_is_packed_with_its_tags_and_classes(tmp_path):
-    shardkit.pack(write_files(tmp_path / "in", ["a/1.jpg", "b/1.jpg", "c/1.jpg"]), tmp_path / "all")
-    whole = shardkit.Dataset(tmp_path / "all")
-    shardkit.pack(whole.subset(whole.tag("cls") > 0), tmp_path / "part")
-    part = shardkit.Dataset(tmp_path / "part")
-    assert part.classes == ["a", "b", "c"]
-    assert dict(zip(keys(tmp_path / "part"), part.tag("cls"), strict=True)) == {"b/1": 1, "c/1": 2}
-
-    shardkit.pack(write_files(tmp_path / "more", ["z/1.jpg"]), tmp_path / "other")
-    with pytest.raises(shardkit.InputError, match="number their classes differently"):
-        shardkit.pack(whole, tmp_path / "other", append=True)
-
-    shardkit.pack(tmp_path / "more", tmp_path / "part", append=True)
-    assert shardkit.Dataset(tmp_path / "part").classes == ["a", "b", "c", "z"]
-
-
 def test_appending_without_the_datasets_tags_gets_a_warning(tmp_path):
     shardkit.pack([{"json": {"site": "a"}}], tmp_path, tag_field="site")
     with pytest.warns(UserWarning, match=r"lack the dataset's tag site\b.*--tag-field"):

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 
 from shardkit.dataset.dataset import Dataset, local_folder, view_of
+from shardkit.dataset.records import read_records
 from shardkit.dataset.view import View
 from shardkit.errors import CorruptDataError, InputError, StorageError, UsageError
 from shardkit.format.manifest import Manifest
-from shardkit.jobs.precompute.inputs import parts, read_inputs
+from shardkit.jobs.precompute.parts import parts
 from shardkit.jobs.precompute.recipe import Recipe, Stamp
 from shardkit.jobs.precompute.running import Runner
 from shardkit.packing.folder import sync_folder, writing
@@ -43,7 +44,9 @@ def precompute(
 ) -> Dataset:
     """Return `ds` with `fn(sample, **params)` for each sample's fields, kept in a folder in `dir`.
 
-    Keys, tags and order stay. The copy is built once, by one of the processes that ask for it, and
+    Keys and order stay, and so do tags, except that one which mirrors a field follows it.
+
+    The copy is built once, by one of the processes that ask for it, and
     again when the dataset, `fn`, `params` or `version` changes. Change `version` for what `fn`
     depends on unseen, such as a file that it reads.
     """
@@ -53,7 +56,9 @@ def precompute(
     view, indices = _in_stored_order(view_of(ds))
     stamp = recipe.checked_stamp()
     digest = _digests_before_running.get(stamp.digest, stamp.digest)
-    name = hashlib.sha256(view.fingerprint().encode() + digest).hexdigest()
+    # Copies that were named without this may hold tags that disagree with their fields.
+    tagged = b"tags follow fields" if view.units.tag_names else b""
+    name = hashlib.sha256(view.fingerprint().encode() + digest + tagged).hexdigest()
     path = folder / f"{recipe.title}-{name[:32]}"
     if _samples_in(path) != len(view):
         with ExitStack() as stack:
@@ -102,10 +107,10 @@ def _build(view: View, recipe: Recipe, stamp: Stamp, path: Path) -> None:
         shuffled=source.shuffled,
     )
     options = PackOptions.parse(compression="none", append=True)
-    left = view.positions(np.arange(done, len(view)))
+    left = view.subset(np.arange(done, len(view)))
     with Runner(recipe, stamp, len(left)) as runner:
-        for part in filter(len, parts(view, left)):
-            inputs = read_inputs(view.catalog, part)
+        for part in parts(left):
+            inputs = read_records(part)
             with closing(inputs), RecordWriter(partial, options, about) as writer:
                 for record in runner.records(inputs):
                     writer.write(record)

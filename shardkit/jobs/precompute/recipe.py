@@ -8,15 +8,10 @@ from typing import Any, NamedTuple
 
 from shardkit.dataset.dataset import Dataset, view_of
 from shardkit.errors import InputError, UsageError
-from shardkit.format.index import Tag
-from shardkit.format.samples import Record, Sample
+from shardkit.format.samples import Record
 from shardkit.format.values import to_record
+from shardkit.sources.field_tags import followed_tags
 from shardkit.sources.fingerprint.functions import Digester
-
-
-class Input(NamedTuple):
-    sample: Sample
-    tags: Mapping[str, Tag]
 
 
 class Stamp(NamedTuple):
@@ -70,13 +65,13 @@ class Recipe:
             )
         return stamp
 
-    def apply(self, inputs: Sequence[Input]) -> list[Record]:
-        return [self._record(*each) for each in inputs]
+    def apply(self, inputs: Sequence[Record]) -> list[Record]:
+        return list(map(self._record, inputs))
 
-    def _record(self, sample: Sample, tags: Mapping[str, Tag]) -> Record:
-        key = sample["__key__"]
+    def _record(self, stored: Record) -> Record:
+        key = stored.key
         try:
-            result = self.fn(sample, **self.params)
+            result = self.fn({"__key__": key, **stored.fields}, **self.params)
         except Exception as error:
             error.add_note(f"precompute: fn failed on the sample {key!r}.")
             raise
@@ -87,4 +82,4 @@ class Recipe:
                 "{'x.npy': array}. To leave samples out, pass `ds.subset(...)`."
             )
         record = to_record({**result, "__key__": key})
-        return record._replace(tags={**(record.tags or {}), **tags})
+        return record._replace(tags={**(record.tags or {}), **followed_tags(stored, record)})

@@ -20,7 +20,7 @@ import numpy as np
 
 from shardkit.errors import ShardkitError
 from shardkit.format.samples import Record
-from shardkit.jobs.precompute.recipe import Input, Recipe, Stamp
+from shardkit.jobs.precompute.recipe import Recipe, Stamp
 from shardkit.threads import map_ahead, usable_cores
 from shardkit.units import MB, MiB
 from shardkit.workers import become_worker
@@ -52,7 +52,7 @@ class Runner:
         if self._pool:
             self._pool.shutdown(wait=kind is None, cancel_futures=True)
 
-    def records(self, inputs: Iterator[Input]) -> Iterator[Record]:
+    def records(self, inputs: Iterator[Record]) -> Iterator[Record]:
         while self._seconds < _TRIAL_SECONDS:
             if (first := next(inputs, None)) is None:
                 return
@@ -71,8 +71,8 @@ class Runner:
                 "Call precompute again to carry on."
             ) from None
 
-    def _try(self, given: Input) -> Record:
-        self._bytes += sum(len(v) for v in given.sample.values() if isinstance(v, bytes))
+    def _try(self, given: Record) -> Record:
+        self._bytes += sum(len(v) for v in given.fields.values() if isinstance(v, bytes))
         began = time.perf_counter()
         [record] = self._recipe.apply([given])
         self._seconds += time.perf_counter() - began
@@ -115,5 +115,5 @@ def _start_worker(recipe: Recipe) -> None:
     become_worker()
 
 
-def _apply(inputs: list[Input]) -> list[Record]:
+def _apply(inputs: list[Record]) -> list[Record]:
     return _inherited[0].apply(inputs)

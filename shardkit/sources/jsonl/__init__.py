@@ -45,6 +45,7 @@ def open_source(request: Request) -> "JsonRecords":
     taken = old.get("files", [])
     key_field = options.key_field or (old.get("key_field") if old.get("kind") == "jsonl" else None)
     stems = distinct_stems((file.name for file in files), _SUFFIXES, taken)
+    request.snapshot.add(files)
     stamp = b"".join(file.stamp() for file in files)
     parts: list[JsonPart] = []
     for found in request.map(partial(_survey, options), zip(files, stems, strict=True)):

@@ -54,6 +54,8 @@ class Labeller:
                 f"{flag(asked[0])} applies to {_RECORD_OPTIONS[asked[0]]}, and to a label file, of "
                 "which there is none. Name one with --labels, or choose another kind with --from."
             )
+        request.snapshot.add(InputFile(samples.inputs.store, n) for _, n in samples.all_names())
+        request.snapshot.add(paths.masks or ())
         matcher = Matcher(samples, request.log)
         if paths.record_files:
             self.records = self._read(paths.record_files, matcher)
@@ -103,6 +105,7 @@ class Labeller:
         return FileSource(self._samples, kept, numbers, self.records, self.masks, about)
 
     def _read(self, files: Sequence[InputFile], matcher: Matcher) -> Records:
+        self._request.snapshot.add(files)
         records = Records(len(self._samples), self._request.options)
         for file in files:
             name = next(names_among(self._samples.inputs, file.store, [file.name]), "")

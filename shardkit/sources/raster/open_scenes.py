@@ -23,6 +23,7 @@ def open_scenes(
     options, log = request.options, request.log
     to_drop = parse_bands(options.drop_bands)
     files, labels = _files_and_labels(request)
+    request.snapshot.add([*files, *(each.file for each in labels if each)])
     stamps = [file.stamp() for file in request.inputs]
     scenes = []
     for name, file, label_file in zip(_names(files, taken), files, labels, strict=True):
@@ -38,6 +39,10 @@ def open_scenes(
         else:
             scenes.append(scene)
             stamps += [raster.stamp() for raster in scene.rasters]
+    # A header's data lies in another file, and a Zarr store's in many.
+    request.snapshot.add(raster.file for scene in scenes for raster in scene.rasters)
+    stores = tuple(f"{file.name}/".lstrip("/") for file in files)
+    request.snapshot.add(file for file in request.inputs if file.name.startswith(stores))
     if not scenes:
         why = f" The first bad one: {log.skipped[0]}" if log.skipped else ""
         raise InputError(f"There is no raster to pack in {request.inputs.store.url}.{why}")

@@ -6,9 +6,9 @@ from itertools import product
 
 import numpy as np
 
+from shardkit.scratch import Scratch
 from shardkit.sources.raster.raster import Pixels, Raster, Read, Shape, Window, as_slice, cut
 from shardkit.sources.raster.raw import RawLayout
-from shardkit.sources.scratch import Scratch
 from shardkit.units import MiB
 
 MOST_HELD_BYTES = 128 * MiB

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from shardkit.errors import InputError, warn
 from shardkit.format.manifest import ROWS_LAYOUT, Manifest
-from shardkit.format.rows import MEMBER_OVERHEAD_BYTES
+from shardkit.format.rows import room_for_rows
 from shardkit.format.rows_schema import FLOATS, INTEGERS, Schema, holds
 from shardkit.sources.compressed import Advance
 from shardkit.sources.drafts import Draft
@@ -43,6 +43,7 @@ class TableSource(RowSource[TablePart]):
         base = request.base if request.base and request.base.layout == ROWS_LAYOUT else None
         self._options = options = TableOptions.parse(given, base)
         self._block_bytes, self._compressed = given.block_bytes, given.zstd_level is not None
+        request.snapshot.add(files)
         self.stamp = b"".join(file.stamp() for file in files)
         self._tables, words = _survey_all(files, options, request)
         notes = _notes(self._tables)
@@ -67,10 +68,7 @@ class TableSource(RowSource[TablePart]):
         return part.section.stored_bytes
 
     def drafts(self, parts: Sequence[TablePart], log: Log, seed: str | None) -> Iterator[Draft]:
-        fields = self._plan.schema.fields
-        members = 1 + len(fields) + sum(field.nulls and field.numeric for field in fields)
-        # A table with a thousand fields would fill a block with their headers alone.
-        room = max(self._block_bytes - members * MEMBER_OVERHEAD_BYTES, self._block_bytes // 2)
+        room = room_for_rows(self._plan.schema, self._block_bytes)
         for rows in blocks(self._rows(parts, log), room, seed):
             yield RowsDraft(rows, self._plan, self._compressed)
 

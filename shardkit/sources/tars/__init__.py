@@ -6,12 +6,13 @@ from shardkit.errors import InputError
 from shardkit.format.manifest import MANIFEST_NAME
 from shardkit.format.samples import Record
 from shardkit.sources.compressed import TAR_SUFFIXES
+from shardkit.sources.dataset import open_table
 from shardkit.sources.inputs import InputFile, Inputs, is_paperwork, warn_of_left_out
 from shardkit.sources.options import PackOptions
-from shardkit.sources.protocols import Log, OrderedSource, Request
+from shardkit.sources.protocols import Log, OrderedSource, Request, Source
 from shardkit.sources.tars.archive import is_archive, open_archive
 from shardkit.sources.tars.grouping import archive_records
-from shardkit.sources.tars.own import Part, describe, own_records, own_shard
+from shardkit.sources.tars.own import TarFile, describe, own_records, own_samples, whole_table
 
 # What img2dataset, OpenCLIP, timm and shardkit keep beside their shards.
 _COMPANIONS = (".json", ".parquet", ".idx", ".txt")
@@ -25,8 +26,12 @@ def recognise(inputs: Inputs, options: PackOptions) -> str | None:
     return "the files are tar archives, read as WebDataset shards"
 
 
-def open_source(request: Request) -> "TarRecords":
-    parts, about = describe(_select(request.inputs), request)
+def open_source(request: Request) -> Source:
+    files = _select(request.inputs)
+    request.snapshot.add(files)
+    parts, about = describe(files, request)
+    if table := whole_table(parts):
+        return open_table(table, request.options, request.base)
     source = TarRecords(parts, b"".join(part.file.stamp() for part in parts))
     source.about = about
     return source
@@ -53,16 +58,16 @@ def _may_be_archive(file: InputFile) -> bool:
     return not name.endswith(_COMPANIONS) and not is_paperwork(name) and is_archive(file)
 
 
-class TarRecords(OrderedSource[Part]):
-    def __init__(self, parts: Sequence[Part], stamp: bytes) -> None:
+class TarRecords(OrderedSource[TarFile]):
+    def __init__(self, parts: Sequence[TarFile], stamp: bytes) -> None:
         self.parts, self.stamp = parts, stamp
 
-    def size(self, part: Part) -> int:
+    def size(self, part: TarFile) -> int:
         return part.size
 
-    def records(self, part: Part, log: Log) -> Iterator[Record]:
-        if shard := own_shard(part):
-            yield from own_records(shard, part, log)
+    def records(self, part: TarFile, log: Log) -> Iterator[Record]:
+        if view := own_samples(part):
+            yield from own_records(view, part, log)
             return
         with open_archive(part.file, log) as archive:
             if archive is not None:

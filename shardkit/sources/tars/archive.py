@@ -9,10 +9,10 @@ from typing import BinaryIO
 
 from shardkit.errors import InputError
 from shardkit.format.tar import END_OF_ARCHIVE, RECORD
+from shardkit.scratch import Scratch
 from shardkit.sources.compressed import is_compressed, open_decompressed, read_head
 from shardkit.sources.inputs import InputFile
 from shardkit.sources.protocols import Log
-from shardkit.sources.scratch import Scratch
 from shardkit.units import MiB
 
 _LINK, _DEVICE = -1, -2

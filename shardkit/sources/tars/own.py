@@ -2,67 +2,126 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import groupby
 
+import numpy as np
+
+from shardkit.dataset.records import read_batches
+from shardkit.dataset.units import StoredSamples
+from shardkit.dataset.view import View
 from shardkit.errors import CorruptDataError, InputError, warn
 from shardkit.format import frames
 from shardkit.format.footer import FOOTER_BYTES, decode_footer, footer_offset
-from shardkit.format.manifest import SAMPLES_LAYOUT, Manifest, ShardEntry
-from shardkit.format.samples import Record, decode_samples
+from shardkit.format.manifest import ROWS_LAYOUT, SAMPLES_LAYOUT, Manifest, ShardEntry
+from shardkit.format.samples import Record
+from shardkit.shards.catalog import Catalog
 from shardkit.shards.manifest import find_manifest
 from shardkit.shards.reader import ShardReader
+from shardkit.sources.dataset import common_classes
 from shardkit.sources.inputs import InputFile, first_few, warn_of_left_out
 from shardkit.sources.protocols import About, Log, Request
 
 
+class DamagedInputError(CorruptDataError, InputError):
+    """A shard that was named as an input is damaged."""
+
+
 @dataclass(frozen=True, slots=True)
-class Part:
+class TarFile:
     file: InputFile
     size: int
-    entry: ShardEntry | None = None
-    """What the manifest beside it says of it."""
+    catalog: Catalog | None = None
+    """The dataset whose manifest lists it."""
+    number: int = 0
+    """Its place in that list."""
 
 
-def describe(files: Sequence[InputFile], request: Request) -> tuple[list[Part], About]:
+def describe(files: Sequence[InputFile], request: Request) -> tuple[list[TarFile], About]:
     """Match files with the manifests beside them, and return what those say that still holds."""
-    parts: list[Part] = []
+    parts: list[TarFile] = []
     manifests = []
     for folder, group in groupby(sorted(files, key=_folder), _folder):
-        if manifest := _manifest_in(folder, request):
-            manifests.append(manifest)
-            parts += _listed(folder, list(group), manifest, request)
+        if (catalog := _dataset_in(folder, request)) is not None:
+            manifests.append(catalog.manifest)
+            parts += _listed(folder, list(group), catalog, request)
         else:
-            parts += (Part(file, _size(file)) for file in group)
+            parts += (TarFile(file, _size(file)) for file in group)
     places = {file.name: place for place, file in enumerate(files)}
     parts.sort(key=lambda part: places[part.file.name])
     return parts, _about(manifests, request.base)
 
 
-def own_shard(part: Part) -> ShardReader | None:
+def whole_table(parts: Sequence[TarFile]) -> View | None:
+    """Return the table that has just these shards, if there is one."""
+    catalog = parts[0].catalog if parts else None
+    if not catalog or catalog.manifest.layout != ROWS_LAYOUT:
+        return None
+    is_whole = len(parts) == len(catalog) and all(part.catalog is catalog for part in parts)
+    return View(StoredSamples(catalog)) if is_whole else None
+
+
+def own_samples(part: TarFile) -> View | None:
+    """Return the samples of a shard, or None if the file is some other tar."""
+    if not (catalog := part.catalog or _catalog_of_one(part)):
+        return None
+    if catalog.manifest.layout != SAMPLES_LAYOUT:
+        raise _holds_rows(part)
+    return View(
+        StoredSamples(catalog),
+        np.arange(catalog.starts[part.number], catalog.starts[part.number + 1]),
+    )
+
+
+def own_records(view: View, part: TarFile, log: Log) -> Iterator[Record]:
+    """Yield a shard's samples. --skip-bad salvages those outside its damaged blocks."""
+
+    def skip(error: Exception) -> bool:
+        if is_damage := isinstance(error, CorruptDataError):
+            _report_damage(str(error), log)
+        return is_damage
+
+    done = 0
+    for batch in read_batches(view, skip):
+        yield from batch.records()
+        log.advance(share := part.size * len(batch) // len(view))
+        done += share
+    log.advance(part.size - done)
+
+
+def _report_damage(problem: str, log: Log) -> None:
+    """Give no advice to skip it, since the remedy is a sound copy."""
+    try:
+        log.bad(problem)
+    except InputError:
+        raise DamagedInputError(problem) from None
+
+
+def _holds_rows(part: TarFile) -> InputError:
+    return InputError(
+        f"{part.file.url} holds blocks of a table's rows. A table can be repacked only whole and "
+        "by itself: name its folder and nothing else."
+    )
+
+
+def _catalog_of_one(part: TarFile) -> Catalog | None:
+    """Describe a shard that no manifest lists by its own index."""
     store, name = part.file.store, part.file.name
-    if part.entry:
-        return ShardReader.open(store, replace(part.entry, name=name))
-    return ShardReader.open_alone(store, name) if _has_footer(part) else None
-
-
-def own_records(shard: ShardReader, part: Part, log: Log) -> Iterator[Record]:
+    if not (offset := _footer_offset(part)):
+        return None
+    shard = ShardReader.open_alone(store, name)
     if shard.schema().get("layout", SAMPLES_LAYOUT) != SAMPLES_LAYOUT:
-        raise InputError(
-            f"{part.file.url} holds blocks of a table's rows, not samples. Pack the table again."
-        )
-    tags, file_names = shard.tags(), shard.file_names()
-    log.advance(part.size - shard.blocks[-1].stored.end)
-    for number, block in enumerate(shard.blocks):
-        log.advance(block.stored.size)
-        try:
-            samples = shard.read_block(number, partial(decode_samples, count=block.samples))
-        except CorruptDataError as error:
-            log.bad(str(error))
-            continue
-        for at, sample in enumerate(samples, int(shard.blocks.starts[number])):
-            own_tags = {name: column[at] for name, column in tags.items()}
-            yield Record(sample.pop("__key__"), sample, own_tags, file_names[at] or None)
+        raise _holds_rows(part)
+    entry = ShardEntry(
+        name=name,
+        bytes=part.size,
+        raw_bytes=int(shard.blocks.raw_bytes.sum()),
+        samples=int(shard.blocks.starts[-1]),
+        blocks=len(shard.blocks),
+        sha256="",
+        footer_offset=offset,
+        footer_checksum=f"{shard.footer.checksum:016x}",
+    )
+    return Catalog(store, Manifest([entry], tags=sorted(shard.tags())))
 
 
 def _folder(file: InputFile) -> str:
@@ -76,38 +135,39 @@ def _size(file: InputFile) -> int:
         return 0  # Reading it will say what is wrong.
 
 
-def _manifest_in(folder: str, request: Request) -> Manifest | None:
+def _dataset_in(folder: str, request: Request) -> Catalog | None:
+    """Return the dataset with its shards named as the inputs are, which may lie in a zip."""
     try:
-        return find_manifest(request.inputs.store, folder)
+        manifest = find_manifest(request.inputs.store, folder)
     except CorruptDataError:
         return None  # Other tools write a manifest.json too.
+    if not manifest:
+        return None
+    shards = [replace(entry, name=folder + entry.name) for entry in manifest.shards]
+    return Catalog(request.inputs.store, replace(manifest, shards=shards))
 
 
 def _listed(
-    folder: str, files: list[InputFile], manifest: Manifest, request: Request
-) -> list[Part]:
-    entries = {folder + entry.name: entry for entry in manifest.shards}
+    folder: str, files: list[InputFile], catalog: Catalog, request: Request
+) -> list[TarFile]:
+    numbers = {entry.name: n for n, entry in enumerate(catalog.manifest.shards)}
+    listed = [file for file in files if file.name in numbers]
+    parts = [TarFile(file, _size(file), catalog, numbers[file.name]) for file in listed]
+    others = [file for file in files if file.name not in numbers]
     if not any(map(folder.startswith, request.inputs.folders)):
-        return [Part(file, _size(file), entries.get(file.name)) for file in files]
-    if missing := sorted(entries.keys() - {file.name for file in files}):
-        url = request.inputs.store.url
-        request.log.bad(f"{url} lacks shards that its manifest lists: {first_few(missing)}.")
-    strays = [file.name for file in files if file.name not in entries]
-    warn_of_left_out(strays, "not listed in the dataset's manifest")
-    return [Part(file, _size(file), entries[file.name]) for file in files if file.name in entries]
+        return parts + [TarFile(file, _size(file)) for file in others]
+    if missing := sorted(numbers.keys() - {file.name for file in files}):
+        lacking = f"{catalog.store.url} lacks shards that its manifest lists: {first_few(missing)}."
+        _report_damage(lacking, request.log)
+    warn_of_left_out([file.name for file in others], "not listed in the dataset's manifest")
+    return parts
 
 
 def _about(manifests: Sequence[Manifest], base: Manifest | None) -> About:
     everyone = [*([base] if base else []), *manifests]
-    classes = max((list(each.classes) for each in everyone), key=len, default=[])
-    if any(list(each.classes) != classes[: len(each.classes)] for each in everyone):
-        raise InputError(
-            "These datasets number their classes differently, so one `cls` would stand for "
-            "several. Pack their images together, or keep the datasets apart."
-        )
+    classes = common_classes(everyone)
     if len(everyone) == 1:
-        metadata = {name: value for name, value in everyone[0].source.items() if name != "kind"}
-        return About(classes=classes, metadata=metadata)
+        return About(classes=classes, metadata=everyone[0].metadata)
     if sum("tiles" in each.source for each in everyone) > 1:
         warn(
             "Each of these datasets numbers its tiles from 0, so tiles of different scenes now "
@@ -116,14 +176,14 @@ def _about(manifests: Sequence[Manifest], base: Manifest | None) -> About:
     return About(classes=classes)
 
 
-def _has_footer(part: Part) -> bool:
+def _footer_offset(part: TarFile) -> int | None:
     if part.size < FOOTER_BYTES:
-        return False
+        return None
     try:
         with part.file.open() as stored:
             stored.seek(max(0, part.size - frames.SEEK_TRAILER.size))
-            stored.seek(footer_offset(part.size, stored.read(frames.SEEK_TRAILER.size)))
+            offset = stored.seek(footer_offset(part.size, stored.read(frames.SEEK_TRAILER.size)))
             decode_footer(stored.read(FOOTER_BYTES))
     except (CorruptDataError, InputError):
-        return False
-    return True
+        return None
+    return offset

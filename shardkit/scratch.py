@@ -1,4 +1,4 @@
-"""A temporary copy of input that can only be read from its start, or in huge pieces."""
+"""A temporary copy of data that cannot be read in the order in which it is needed."""
 
 import os
 import tempfile
@@ -25,7 +25,10 @@ class Scratch:
         self._file.close()
 
     def read_into(self, offset: int, buffer: memoryview) -> int:
-        return os.preadv(self.descriptor, [buffer], offset)
+        done = 0
+        while count := os.preadv(self.descriptor, [buffer[done:]], offset + done):
+            done += count
+        return done
 
     def write(self, data: Any, offset: int) -> int:
         view, done = memoryview(data).cast("B"), 0
