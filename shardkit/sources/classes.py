@@ -6,6 +6,7 @@ from array import array
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -110,11 +111,8 @@ class ClassNumbering:
     def of_values(self, found: Collection[str]) -> Classes:
         """Number the values of a --class-field. Whole numbers are sorted as numbers."""
         if others := sorted(name for name in found if not _WHOLE_NUMBER.fullmatch(name)):
-            if 2 * len(others) < len(found) and not self.is_given:
-                warn(
-                    f"The label {others[0]!r} is no whole number, as most others are. So all are "
-                    "sorted as text and renumbered. Mend it, or choose the order with --classes."
-                )
+            if not self.is_given:
+                _warn_of_typing_errors(found, others)
             return self.of_names(found, sorted(found))
         names = self._given or self._known
         if self._may_go_by_number and names and not any(map(_WHOLE_NUMBER.fullmatch, names)):
@@ -171,6 +169,21 @@ def find_classes_file(given: str, options: PackOptions) -> InputFile:
             "classes of a dataset, pass --like."
         )
     return found[0]
+
+
+def _warn_of_typing_errors(found: Collection[str], not_numbers: Sequence[str]) -> None:
+    advice = "Mend the labels, or list them with --classes."
+    if 2 * len(not_numbers) < len(found):
+        warn(
+            f"The label {not_numbers[0]!r} is no whole number, as most others are, so all are "
+            f"sorted as text and renumbered. {advice}"
+        )
+    spellings: dict[str, str] = {}
+    for name in not_numbers:
+        first = spellings.setdefault(normalize("NFKC", name).casefold().rstrip("."), name)
+        if first != name and len(name) > 1:  # Letters are classes in either case.
+            warn(f"The labels {first!r} and {name!r} look alike, but are two classes. {advice}")
+            return
 
 
 def _by_number(found: Collection[str], names: Sequence[str]) -> Classes:

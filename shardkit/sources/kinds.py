@@ -101,12 +101,8 @@ def choose_kind(inputs: Inputs, options: PackOptions, progress: Progress) -> str
 def open_source(kind: str, request: Request) -> Source:
     base = request.base
     # The kinds that take --classes know whether their samples get any, and warn themselves.
-    if (
-        base
-        and base.classes
-        and "classes" not in _OWN_OPTIONS[kind]
-        and kind != base.source.get("kind")
-    ):
+    may_have_classes = "classes" in _OWN_OPTIONS[kind]
+    if base and base.classes and not may_have_classes and kind != base.source.get("kind"):
         warn_of_no_classes(kind)
     if not request.options.check:
         return _load(kind).open_source(request)

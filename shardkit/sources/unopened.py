@@ -30,15 +30,14 @@ def warn_of_unopened(samples: FileSamples, maybe_labels: Sequence[str]) -> None:
     first = [samples.names(n) for n in range(min(len(samples), _SAMPLES_TO_LOOK_AT))]
     first = [names for names in first if not all(map(is_paperwork, names))]
     found = [names for names in first if all(map(_advice, names))]
-    if len(found) > len(first) / 2 or (found and len(found) == len(first) / 2 and not maybe_labels):
-        advice = ". ".join(dict.fromkeys(filter(None, map(_advice, found[0]))))
-        if name := _json_lines(samples, found):
-            advice = _AS_JSONL
-        names = " and ".join(found[0])
-        warn(f"{names} {'are' if found[0][1:] else 'is'} packed unopened, as one sample. {advice}.")
+    label_file = _label_file(samples, maybe_labels)
+    if found and 2 * len(found) >= len(first) + bool(label_file):
+        ways = [_AS_JSONL] if _json_lines(samples, found) else map(_advice, found[0])
+        subject = " and ".join(found[0]) + (" are" if len(found[0]) > 1 else " is")
+        warn(f"{subject} packed unopened, as one sample. {'. '.join(dict.fromkeys(ways))}.")
     elif name := _json_lines(samples, first):
         warn(f"{name} is packed unopened, as one sample. {_AS_JSONL}.")
-    elif name := _label_file(samples, maybe_labels):
+    elif name := label_file:
         url = shlex.quote(f"{samples.inputs.store.url}/{name}")
         warn(
             f"{name} is packed unopened, as one more sample. If it labels the other files, pass "
@@ -46,8 +45,8 @@ def warn_of_unopened(samples: FileSamples, maybe_labels: Sequence[str]) -> None:
         )
 
 
-def _advice(name: str) -> str | None:
-    return next((text for form, text in _ADVICE.items() if re.search(form, name.lower())), None)
+def _advice(name: str) -> str:
+    return next((text for form, text in _ADVICE.items() if re.search(form, name.lower())), "")
 
 
 def _json_lines(samples: FileSamples, groups: Sequence[Sequence[str]]) -> str | None:
@@ -62,7 +61,7 @@ def _json_lines(samples: FileSamples, groups: Sequence[Sequence[str]]) -> str | 
 
 def _label_file(samples: FileSamples, candidates: Sequence[str]) -> str | None:
     """Return a candidate whose suffix no ordinary sample has."""
-    if not candidates:
+    if not 0 < 2 * len(candidates) <= len(samples):
         return None
     suffixes = Counter(samples.split(name)[1] for name in candidates)
     in_all = Counter(samples.split(name)[1] for _, name in samples.with_fields(suffixes))

@@ -93,6 +93,13 @@ def test_one_spoilt_number_does_not_renumber_the_others_in_silence():
         pack_values("missing", [0, 1, "NaN"])
 
 
+@pytest.mark.parametrize("other", ["CAF\u00c9", "caf\u00e9.", "cafe\u0301"])
+def test_two_spellings_of_a_label_get_a_warning(other):
+    with pytest.warns(UserWarning, match="look alike"):
+        pack_values("out", ["caf\u00e9", other])
+    assert pack_values("letters", ["a", "A", "C#", "C"]) == [3, 0, 2, 1]
+
+
 def test_text_that_looks_like_a_number_or_a_null_stays_as_it_was_typed():
     assert pack_values("codes", ["1.10", "1.1"]) == [1, 0]
     assert pack_values("regions", ["NA", "EU", "None"]) == [1, 0, 2]

@@ -157,6 +157,8 @@ def test_many_records_never_become_one_sample_in_silence(folder, tmp_path, files
 def test_compressed_samples_and_text_are_no_cause_for_that_warning(folder, tmp_path):
     write_files(folder, ["a.nii.gz", "b.nii.gz", "c.txt", "test.txt"])
     assert shardkit.pack(folder, tmp_path / "out").samples == 4
+    texts = write_files(tmp_path / "texts", ["train_1.txt", "train_2.txt"])
+    assert shardkit.pack(texts, tmp_path / "packed").samples == 2
 
 
 def test_an_advised_flag_survives_a_shell(folder, tmp_path):

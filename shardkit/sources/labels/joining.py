@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -38,11 +39,13 @@ class Join:
         return np.flatnonzero(np.asarray(self.numbers) == NO_LABEL).tolist()
 
 
+@dataclass(frozen=True, slots=True)
 class Matcher:
     """What a join needs while it is made, and not afterwards."""
 
-    def __init__(self, samples: FileSamples, log: Log) -> None:
-        self.samples, self.log, self.index = samples, log, NameIndex(samples)
+    samples: FileSamples
+    index: NameIndex
+    log: Log
 
     def reject(self, join: Join, found: Sequence[int], place: str, name: str) -> None:
         """Report a label that fits no sample, several, or one that has its label already."""

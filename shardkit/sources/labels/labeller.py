@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,9 +13,10 @@ from shardkit.sources.classes import CLASS_FIELD, ClassColumn, Classes, ClassNum
 from shardkit.sources.file_samples import FileSamples, is_image
 from shardkit.sources.inputs import InputFile, first_few, is_paperwork, warn_of_left_out
 from shardkit.sources.labels.joining import REJECTED, Join, Masks, Matcher, Records
+from shardkit.sources.labels.matching import NameIndex
 from shardkit.sources.labels.paths import LabelPaths, is_metadata, may_hold_labels, names_among
 from shardkit.sources.labels.samples import FileSource
-from shardkit.sources.options import flag
+from shardkit.sources.options import PackOptions, flag
 from shardkit.sources.protocols import Log, Request
 
 _RECORD_OPTIONS = {
@@ -46,17 +48,10 @@ class Labeller:
         self._kept = np.ones(len(samples), bool)
         self.notes: list[str] = []
         metadata = [] if paths.record_files else list(filter(is_metadata, lone_files))
-        asked = [name for name in _RECORD_OPTIONS if name in request.options.changed()]
-        if "encoding" in asked and request.options.classes:
-            asked.remove("encoding")
-        if asked and not (paths.record_files or metadata):
-            raise UsageError(
-                f"{flag(asked[0])} applies to {_RECORD_OPTIONS[asked[0]]}, and to a label file, of "
-                "which there is none. Name one with --labels, or choose another kind with --from."
-            )
+        asked = _record_options(request.options, bool(paths.record_files or metadata))
         request.snapshot.add(InputFile(samples.inputs.store, n) for _, n in samples.all_names())
         request.snapshot.add(paths.masks or ())
-        matcher = Matcher(samples, request.log)
+        matcher = Matcher(samples, NameIndex(samples), request.log)
         if paths.record_files:
             self.records = self._read(paths.record_files, matcher)
         elif metadata:
@@ -124,13 +119,12 @@ class Labeller:
         return records
 
     def _try(self, files: Sequence[InputFile], matcher: Matcher) -> Records | None:
-        log, matcher.log = matcher.log, Log(skip_bad=True)
+        trial = Log(skip_bad=True)
         try:
-            records = self._read(files, matcher)
-            misfit = self._first_misfit(records, matcher.log)
+            records = self._read(files, replace(matcher, log=trial))
+            misfit = self._first_misfit(records, trial)
         except InputError as error:
             misfit = str(error)
-        trial, matcher.log = matcher.log, log
         if misfit:
             warn(
                 f"{files[0].name} is not used for labels: {misfit} To use it all the same, name "
@@ -140,7 +134,7 @@ class Labeller:
         if trial.skipped:
             warn(f"Left out {len(trial.skipped):,} of the labels. The first: {trial.skipped[0]}")
         for message in trial.warnings:
-            log.warn(message)
+            matcher.log.warn(message)
         return records
 
     def _first_misfit(self, records: Records, trial: Log) -> str | None:
@@ -149,15 +143,17 @@ class Labeller:
         unlabelled, _ = self._unlabelled(records)
         if not (unlabelled or REJECTED in records.numbers):
             return None
-        return (
-            next(iter(trial.skipped), None) or f"{self._samples.url(unlabelled[0])} has no record."
-        )
+        if trial.skipped:
+            return trial.skipped[0]
+        return f"{self._samples.url(unlabelled[0])} has no record."
 
     def _keep_labelled(self, join: Join) -> None:
         samples = self._samples
         unlabelled, extras = self._unlabelled(join)
         for position in unlabelled:
-            self.leave_out(position, f"{samples.url(position)} has no {join.what} in --labels.")
+            self.leave_out(
+                position, f"{samples.url(position)} has no {join.what} among the labels."
+            )
         names = (name for position in extras for name in samples.names(position))
         warn_of_left_out([name for name in names if name not in self.metadata], "having no label")
         self._kept &= np.asarray(join.numbers) >= 0
@@ -170,13 +166,26 @@ class Labeller:
         samples = self._samples
         lacking: list[int] = []
         extras: list[int] = []
-        is_data = _DataTest(samples, join)
+        needs_label = _NeedsLabel(samples, join)
         for position in join.unlabelled():
-            (lacking if any(map(is_data, samples.names(position))) else extras).append(position)
+            (lacking if any(map(needs_label, samples.names(position))) else extras).append(position)
         return lacking, extras
 
 
-class _DataTest:
+def _record_options(options: PackOptions, has_records: bool) -> list[str]:
+    """Return the options for a label file that are given, and refuse them if there is none."""
+    given = [name for name in _RECORD_OPTIONS if name in options.changed()]
+    if "encoding" in given and options.classes:
+        given.remove("encoding")
+    if given and not has_records:
+        raise UsageError(
+            f"{flag(given[0])} applies to {_RECORD_OPTIONS[given[0]]}, and to a label file, of "
+            "which there is none. Name one with --labels, or choose another kind with --from."
+        )
+    return given
+
+
+class _NeedsLabel:
     """Whether a file needs a label. One that may describe the data does if others like it have."""
 
     def __init__(self, samples: FileSamples, join: Join) -> None:
