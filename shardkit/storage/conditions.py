@@ -22,7 +22,7 @@ class Versioned:
 
 @dataclass(frozen=True, slots=True)
 class Condition:
-    """Only S3 is sent `absent`, `version` and an expiry, and not every server honours them."""
+    """Object stores are sent `absent` and `version`, and S3 an expiry. Some ignore them."""
 
     absent: bool = False
     """The name must be free."""

@@ -37,6 +37,9 @@ class Store(ABC):
     remote: bool = True
     """Whether a request has latency that more threads can hide."""
 
+    conditional_writes: bool = False
+    """Whether it sends a `Condition` to its server, which may still ignore it."""
+
     @property
     def retries(self) -> int:
         """How many requests this process has had to repeat."""
@@ -48,6 +51,10 @@ class Store(ABC):
     @abstractmethod
     def list(self) -> Iterator[ObjectInfo]:
         """Yield every object at any depth, and nothing if the folder does not exist."""
+
+    def is_folder(self, name: str) -> bool:
+        """Return whether `name` is a folder, or a prefix that holds objects."""
+        return any(found.name.startswith(name and name + "/") for found in self.list())
 
     @abstractmethod
     def read_into(self, name: str, offset: int, buffer: memoryview) -> int:
@@ -86,9 +93,6 @@ class FileStore(Store):
     appends: bool = True
     """Whether `write_from` can keep the start of a file."""
 
-    atomic_writes: bool = False
-    """Whether a file appears only when it is whole, so that it needs no other name first."""
-
     def write(self, name: str, data: bytes) -> None:
         # Always the same name, so that the next write clears what a crash left.
         folder, slash, last = name.rpartition("/")
@@ -112,5 +116,14 @@ class FileStore(Store):
     def names_in(self, folder: str) -> Iterable[str]:
         """Return the last part of each name directly in `folder`, which need not exist."""
 
+
+class ObjectStore(FileStore):
+    """A store where an object of any size appears only when it is whole and has been checked."""
+
+    conditional_writes = True
+
     @abstractmethod
-    def is_folder(self, name: str) -> bool: ...
+    def write_object(
+        self, name: str, chunks: Chunks, sha256: str | None, condition: Condition
+    ) -> str:
+        """Replace an object in one step, keep `sha256` with it, and return its version."""

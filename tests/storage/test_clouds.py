@@ -9,10 +9,21 @@ from dataclasses import replace
 import pytest
 
 from shardkit.errors import StorageError
-from shardkit.storage.fsspec_stores import object_store
+from shardkit.storage.conditions import Condition, ConditionFailedError, Versioned
+from shardkit.storage.fsspec_stores import cloud as cloud_store
 from shardkit.storage.opening import open_store
 from tests.support.reads import read_range
-from tools.faults import CutReply, CutRequest, FlipRequest, Hold, LoseReply, Refuse, Stall
+from tools.faults import (
+    CutReply,
+    CutRequest,
+    Fault,
+    FlipRequest,
+    Hold,
+    LoseReply,
+    Refuse,
+    Reply,
+    Stall,
+)
 from tools.local_clouds import LocalAzure, LocalGcs
 from tools.loopback import HOST
 
@@ -23,7 +34,7 @@ on_gcs = pytest.mark.parametrize("cloud", ["gcs"], indirect=True)
 
 @pytest.fixture
 def small_parts(monkeypatch):
-    monkeypatch.setattr(object_store, "PART_BYTES", 256 * 1024)
+    monkeypatch.setattr(cloud_store, "PART_BYTES", 256 * 1024)
 
 
 def test_a_read_that_fails_is_repeated(cloud):
@@ -56,7 +67,7 @@ def test_retry_for_and_timeout_hold(fault, cloud):
 
 
 def test_an_upload_to_a_server_that_stops_reading_times_out(cloud, monkeypatch):
-    monkeypatch.setattr(object_store, "PART_BYTES", 2**26)  # More than sockets buffer.
+    monkeypatch.setattr(cloud_store, "PART_BYTES", 2**26)  # More than sockets buffer.
     with socket.create_server((HOST, 0)) as deaf:
         deaf_url = f"http://{HOST}:{deaf.getsockname()[1]}"
         if cloud.url.startswith("gs"):
@@ -115,6 +126,41 @@ def test_gcs_takes_anon_and_requester_pays(cloud):
     assert (store.read("a", 9), [found.name for found in store.list()]) == (b"x", ["a"])
     assert all(request.query["userProject"] == "my-project" for request in cloud.proxy.requests)
     assert not any("Authorization" in request.headers for request in cloud.proxy.requests)
+
+
+class Generations(Fault):
+    """What Cloud Storage documents and its emulator lacks: preconditions, and a header."""
+
+    def __init__(self, endpoint_url, url):
+        self._store = open_store(url, LocalGcs(endpoint_url).storage_options)
+
+    def _generation(self):
+        return found.version if (found := self._store.stat("a")) else "0"
+
+    def refusal(self, request):
+        wanted = request.query.get("ifGenerationMatch")
+        return Reply(412) if wanted and wanted != self._generation() else None
+
+    def on_reply(self, request, reply):
+        return replace(reply, headers={**reply.headers, "x-goog-generation": self._generation()})
+
+
+def test_conditional_writes(cloud):
+    if cloud.url.startswith("gs"):
+        cloud.proxy.inject(Generations(cloud.proxy.upstream.geturl(), cloud.url), times=None)
+    store = cloud.open()
+    first = store.write_if("a", b"1", Condition(absent=True))
+    assert store.read_versioned("a", 9) == Versioned(b"1", first)
+    second = store.write_if("a", b"2", Condition(version=first))
+    assert [found.version for found in (store.stat("a"), *store.list())] == [second, second]
+    for stale in (Condition(absent=True), Condition(version=first), Condition(version='"0a"')):
+        with pytest.raises(ConditionFailedError):
+            store.write_if("a", b"3", stale)
+    with pytest.raises(ConditionFailedError):
+        store.delete_if("a", Condition(version=first))
+    assert store.read("a", 9) == b"2"
+    store.delete_if("a", Condition(version=second))
+    assert store.stat("a") is None
 
 
 def test_a_refusal_is_not_taken_for_a_missing_object(cloud):

@@ -60,6 +60,8 @@ def test_a_listing_holds_its_own_objects_and_no_neighbours(store, location):
     store.delete("gone")
     assert {(found.name, found.size) for found in store.list()} == {("a", 1), ("deep/er/b", 9)}
     assert store.stat("deep") is None
+    folders = [name for name in ("", "a", "dee", "deep", "deep/er") if store.is_folder(name)]
+    assert folders == ["", "deep", "deep/er"]
 
 
 def test_awkward_names_stay_apart(store):
@@ -87,7 +89,6 @@ def test_a_store_of_files_renames_and_knows_its_folders(store):
     store.rename("deep/.new*", "deep/a[1]")
     assert store.read("deep/a[1]", 10**9) == DATA
     assert sorted(store.names_in("deep")) == ["a[1]", "er"]
-    assert [store.is_folder(name) for name in ("", "deep", "deep/a[1]")] == [True, True, False]
     with pytest.raises(MissingObjectError):
         store.rename("deep/.new*", "deep/a[1]")
 

@@ -12,16 +12,18 @@ from functools import partial
 from typing import Any, TypeVar
 
 import fsspec
+from azure.core import MatchConditions
 from azure.core.exceptions import HttpResponseError
 from fsspec.asyn import sync
 
 from shardkit.errors import StorageError, UsageError
+from shardkit.storage.conditions import UNCONDITIONAL, Condition, ConditionFailedError, Versioned
 from shardkit.storage.fsspec_stores.aiohttp_bridge import send_watched
-from shardkit.storage.fsspec_stores.failures import DamagedWriteError
-from shardkit.storage.fsspec_stores.object_store import ObjectStore, UploadPart
+from shardkit.storage.fsspec_stores.cloud import CloudStore, UploadPart
+from shardkit.storage.fsspec_stores.failures import DamagedWriteError, RangePastEndError
 from shardkit.storage.fsspec_stores.pool import Connection
 from shardkit.storage.retry import TransientError
-from shardkit.storage.store import DIGEST_KEY, MissingObjectError, ObjectInfo
+from shardkit.storage.store import DIGEST_KEY, ObjectInfo
 from shardkit.threads import pause
 
 Result = TypeVar("Result")
@@ -29,7 +31,7 @@ Result = TypeVar("Result")
 _COPY_POLL_SECONDS = 0.5
 
 
-class AzureStore(ObjectStore):
+class AzureStore(CloudStore):
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         super().__init__(url, options)
         if not url.partition("://")[2].partition("/")[0]:
@@ -51,9 +53,10 @@ class AzureStore(ObjectStore):
             raise StorageError(f"{self.url}/{new_name}: the server's copy of {name} has {status}.")
         self.delete(name)
 
-    def delete(self, name: str) -> None:
-        with suppress(MissingObjectError):
-            self._call(name, lambda blob, **kw: blob.delete_blob(**kw))
+    def read_versioned(self, name: str, limit: int) -> Versioned:
+        with suppress(RangePastEndError):
+            return self._download(name, 0, limit)
+        return Versioned(b"")
 
     @staticmethod
     def _connect(url: str, options: dict[str, Any], timeout: float) -> Connection:
@@ -68,8 +71,12 @@ class AzureStore(ObjectStore):
         return None if _is_folder(found) else _object_info(name, found)
 
     def _read(self, name: str, offset: int, size: int) -> bytes:
-        async def download(blob: Any, **kw: Any) -> bytes:
-            return bytes(await (await blob.download_blob(offset, size, **kw)).readall())
+        return self._download(name, offset, size).data
+
+    def _download(self, name: str, offset: int, size: int) -> Versioned:
+        async def download(blob: Any, **kw: Any) -> Versioned:
+            reply = await blob.download_blob(offset, size, **kw)
+            return Versioned(await reply.readall(), _version(reply.properties.etag))
 
         return self._call(name, download)
 
@@ -93,10 +100,20 @@ class AzureStore(ObjectStore):
         page, following = self._run(prefix, lambda fs, path: sync(fs.loop, request, fs, path))
         return page, following
 
-    def _upload(self, name: str, parts: Iterator[UploadPart], sha256: str | None) -> None:
+    def _delete(self, name: str, condition: Condition) -> None:
+        self._call(name, lambda blob, **kw: blob.delete_blob(**kw), condition)
+
+    def _upload(
+        self, name: str, parts: Iterator[UploadPart], sha256: str | None, condition: Condition
+    ) -> str:
         block_ids = [self._stage_block(name, part.data) for part in parts if part.data]
         metadata = {DIGEST_KEY: sha256} if sha256 else None
-        self._call(name, lambda blob, **kw: blob.commit_block_list(block_ids, None, metadata, **kw))
+
+        def commit(blob: Any, **kw: Any) -> Any:
+            return blob.commit_block_list(block_ids, metadata=metadata, **kw)
+
+        reply: Mapping[str, Any] = self._call(name, commit, condition)
+        return _version(reply["etag"])
 
     def _stage_block(self, name: str, data: bytes) -> str:
         """Return the block's id. It is its MD5, so that no other writer's block can stand in."""
@@ -113,16 +130,26 @@ class AzureStore(ObjectStore):
     def _properties(self, name: str) -> Any:
         return self._call(name, lambda blob, **kw: blob.get_blob_properties(**kw))
 
-    def _call(self, name: str, operation: Callable[..., Awaitable[Result]]) -> Result:
+    def _call(
+        self,
+        name: str,
+        operation: Callable[..., Awaitable[Result]],
+        condition: Condition = UNCONDITIONAL,
+    ) -> Result:
         """Run `operation(blob, **options)` on the client of one blob."""
 
+        options = {**self._no_retries, **_precondition(condition)}
+
         def request(fs: Any, path: str) -> Result:
+            condition.check()
             try:
-                result: Result = sync(fs.loop, operation, _blob(fs, path), **self._no_retries)
+                result: Result = sync(fs.loop, operation, _blob(fs, path), **options)
             except HttpResponseError as error:
                 code = getattr(error, "error_code", None)
                 if code == "Md5Mismatch" or "contentMD5 doesn't match" in str(error):  # Azurite.
                     raise TransientError("a block was damaged on its way") from None
+                if code == "BlobAlreadyExists":
+                    raise ConditionFailedError(f"{self.url}/{name} exists already.") from None
                 if code == "InvalidBlockList":  # Another writer's commit discards staged blocks.
                     raise DamagedWriteError("the server no longer holds its blocks") from None
                 raise
@@ -136,6 +163,17 @@ def _blob(fs: Any, path: str) -> Any:
     return fs.service_client.get_blob_client(container, key)
 
 
+def _version(etag: str) -> str:
+    return etag.strip('"')  # Only a listing gives it without quotes.
+
+
+def _precondition(condition: Condition) -> dict[str, Any]:
+    if condition.version:
+        etag = f'"{_version(condition.version)}"'
+        return {"etag": etag, "match_condition": MatchConditions.IfNotModified}
+    return {"match_condition": MatchConditions.IfMissing} if condition.absent else {}
+
+
 def _is_folder(blob: Any) -> bool:
     """An account with a hierarchical namespace has a blob for each folder."""
     metadata = {key.lower(): value for key, value in (blob.get("metadata") or {}).items()}
@@ -144,4 +182,4 @@ def _is_folder(blob: Any) -> bool:
 
 
 def _object_info(name: str, blob: Any) -> ObjectInfo:
-    return ObjectInfo(name, blob.size, (blob.metadata or {}).get(DIGEST_KEY), blob.etag.strip('"'))
+    return ObjectInfo(name, blob.size, (blob.metadata or {}).get(DIGEST_KEY), _version(blob.etag))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardkit.errors import StorageError
+from shardkit.storage.conditions import ConditionFailedError
 from shardkit.storage.retry import TransientError, transient_status
 from shardkit.storage.secrets import without_secrets
 from shardkit.storage.store import MissingObjectError
@@ -52,6 +53,8 @@ def translate_error(error: BaseException, what: str) -> Exception:
     is_missing = isinstance(error, FileNotFoundError | NotADirectoryError)
     if status in (404, 410) or (is_missing and status not in (401, 403)):
         return MissingObjectError(f"{what} does not exist.")
+    if status == 412:
+        return ConditionFailedError(f"{what} was changed by another writer.")
     if status == 416:
         return RangePastEndError(what)
     if isinstance(error, NotImplementedError):

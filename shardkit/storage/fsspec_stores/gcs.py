@@ -10,7 +10,6 @@ import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, suppress
-from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -19,21 +18,26 @@ from gcsfs.core import GCSFileSystem
 from yarl import URL
 
 from shardkit.errors import UsageError
+from shardkit.storage.conditions import Condition, Versioned
 from shardkit.storage.fsspec_stores.aiohttp_bridge import send_request
-from shardkit.storage.fsspec_stores.failures import DamagedWriteError, HttpStatusError
-from shardkit.storage.fsspec_stores.object_store import ObjectStore, UploadPart
+from shardkit.storage.fsspec_stores.cloud import CloudStore, UploadPart
+from shardkit.storage.fsspec_stores.failures import (
+    DamagedWriteError,
+    HttpStatusError,
+    RangePastEndError,
+)
 from shardkit.storage.fsspec_stores.pool import Connection
 from shardkit.storage.fsspec_stores.range_requests import RangeRequestStore, successful
-from shardkit.storage.ranges import Reply
+from shardkit.storage.ranges import Reply, first_bytes, range_header
 from shardkit.storage.retry import TransientError
-from shardkit.storage.store import DIGEST_KEY, MissingObjectError, ObjectInfo
+from shardkit.storage.store import DIGEST_KEY, ObjectInfo
 from shardkit.units import MiB
 
 _MOST_JSON_BYTES = 64 * MiB
 _INCOMPLETE = 308
 
 
-class GcsStore(ObjectStore, RangeRequestStore):
+class GcsStore(CloudStore, RangeRequestStore):
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         options = dict(options)
         if options.pop("anon", False):
@@ -54,9 +58,14 @@ class GcsStore(ObjectStore, RangeRequestStore):
             progress = self._run(name, request)
         self.delete(name)
 
-    def delete(self, name: str) -> None:
-        with suppress(MissingObjectError):
-            self._run(name, lambda fs, key: self._call(fs, "DELETE", self._object_url(fs, key)))
+    def read_versioned(self, name: str, limit: int) -> Versioned:
+        def request(fs: Any, key: str) -> Versioned:
+            reply = successful(self._get(fs, key, range_header(0, limit)))
+            return Versioned(first_bytes(reply, limit), reply.headers.get("x-goog-generation"))
+
+        with suppress(RangePastEndError):
+            return self._run(name, request)
+        return Versioned(b"")
 
     @staticmethod
     def _connect(url: str, options: dict[str, Any], timeout: float) -> Connection:
@@ -82,30 +91,47 @@ class GcsStore(ObjectStore, RangeRequestStore):
         folders = [{"name": name, "size": 0} for name in page.get("prefixes", [])]
         return map(self._object_info, [*page.get("items", []), *folders]), page.get("nextPageToken")
 
-    def _upload(self, name: str, parts: Iterator[UploadPart], sha256: str | None) -> None:
+    def _delete(self, name: str, condition: Condition) -> None:
+        def request(fs: Any, key: str) -> None:
+            condition.check()
+            self._call(fs, "DELETE", self._object_url(fs, key), _precondition(condition))
+
+        self._run(name, request)
+
+    def _upload(
+        self, name: str, parts: Iterator[UploadPart], sha256: str | None, condition: Condition
+    ) -> str:
         digest, session = hashlib.md5(usedforsecurity=False), ""
         for part in parts:
             digest.update(part.data)
             md5 = base64.b64encode(digest.digest()).decode() if part.is_last else None
-            session = session or self._run(
-                name, partial(self._start_upload, sha256=sha256, md5=md5)
-            )
-            stored = self._send_part(name, session, part, md5)
+            session = session or self._start_upload(name, sha256, md5, condition)
+            stored = self._send_part(name, session, part, md5, condition)
         if stored.get("md5Hash", md5) != md5:  # An emulator or a gateway may not check it.
-            self.delete(name)
+            self._delete(name, Condition(version=stored["generation"]))
             raise DamagedWriteError("it was stored with another MD5")
+        return str(stored["generation"])
 
-    def _start_upload(self, fs: Any, key: str, sha256: str | None, md5: str | None) -> str:
+    def _start_upload(
+        self, name: str, sha256: str | None, md5: str | None, condition: Condition
+    ) -> str:
         """Return the URL of a resumable upload."""
-        resource: dict[str, Any] = {"name": key, "contentType": "application/octet-stream"}
+        resource: dict[str, Any] = {"contentType": "application/octet-stream"}
         resource |= {"metadata": {DIGEST_KEY: sha256}} if sha256 else {}
         resource |= {"md5Hash": md5} if md5 else {}
-        url = f"{_endpoint(fs)}/upload/storage/v1/b/{quote(self._bucket)}/o"
-        reply = self._send(fs, "POST", url, {"uploadType": "resumable"}, json=resource)
-        _json_of(reply)
-        return str(reply.headers["location"])
+        query = {"uploadType": "resumable", **_precondition(condition)}
 
-    def _send_part(self, name: str, session: str, part: UploadPart, md5: str | None) -> Any:
+        def request(fs: Any, key: str) -> str:
+            url = f"{_endpoint(fs)}/upload/storage/v1/b/{quote(self._bucket)}/o"
+            reply = self._send(fs, "POST", url, query, json={"name": key, **resource})
+            _json_of(reply)
+            return str(reply.headers["location"])
+
+        return self._run(name, request)
+
+    def _send_part(
+        self, name: str, session: str, part: UploadPart, md5: str | None, condition: Condition
+    ) -> Any:
         """Return the object's description after the last part, and None after another."""
         end = part.offset + len(part.data)
         total = end if part.is_last else "*"
@@ -125,6 +151,8 @@ class GcsStore(ObjectStore, RangeRequestStore):
             return (int(kept.partition("-")[2]) + 1 if kept else 0), None
 
         def request(fs: Any, _: str) -> Any:
+            if part.is_last:
+                condition.check()
             try:
                 # After a failure, a request with no bytes asks how many have arrived.
                 start, stored = put(fs, end) if next(tries) else (part.offset, None)
@@ -180,6 +208,12 @@ class GcsStore(ObjectStore, RangeRequestStore):
         sha256 = (resource.get("metadata") or {}).get(DIGEST_KEY)
         name = resource["name"].removeprefix(self._prefix)
         return ObjectInfo(name, int(resource["size"]), sha256, resource.get("generation"))
+
+
+def _precondition(condition: Condition) -> dict[str, str]:
+    if condition.version:  # What is no number can match no generation, and nor can 1.
+        return {"ifGenerationMatch": condition.version if condition.version.isdecimal() else "1"}
+    return {"ifGenerationMatch": "0"} if condition.absent else {}
 
 
 def _endpoint(fs: Any) -> str:

@@ -188,7 +188,7 @@ class FsspecStore(FileStore):
         fs.makedirs(posixpath.dirname(path), exist_ok=True)
         return fs.open(path, "wb")
 
-    def _until_undamaged(self, name: str, write: Callable[[], None]) -> None:
+    def _until_undamaged(self, name: str, write: Callable[[], Result]) -> Result:
         for _ in range(_MOST_DAMAGED_WRITES):
             try:
                 return write()

@@ -33,6 +33,8 @@ _MOST_REFUSAL_BYTES = 2**16
 
 
 class S3Store(Store):
+    conditional_writes = True
+
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self.bucket, self.prefix = split_url(url)
         self.url = f"s3://{self.bucket}/{self.prefix}".rstrip("/")
@@ -78,6 +80,19 @@ class S3Store(Store):
             if not page.get("IsTruncated"):
                 return
             following["ContinuationToken"] = page["NextContinuationToken"]
+
+    def is_folder(self, name: str) -> bool:
+        def request(api: Any, where: dict[str, str]) -> bool:
+            prefix = where["Key"] + "/" if name else self.prefix
+            page = api.list_objects_v2(Bucket=self.bucket, Prefix=prefix, MaxKeys=1)
+            return bool(page.get("Contents"))
+
+        try:
+            return self.call(name, request)
+        except RefusedError as error:
+            if error.code == "AccessDenied":  # Listing is a permission of its own.
+                return False
+            raise
 
     def read_into(self, name: str, offset: int, buffer: memoryview) -> int:
         take = partial(fill, offset=offset, buffer=buffer)

@@ -3,11 +3,13 @@
 import hashlib
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from shardkit.errors import StorageError
+from shardkit.storage.conditions import UNCONDITIONAL, Condition
 from shardkit.storage.fsspec_stores.generic import FsspecStore
-from shardkit.storage.store import Chunks, MissingObjectError, ObjectInfo
+from shardkit.storage.store import Chunks, MissingObjectError, ObjectInfo, ObjectStore
 from shardkit.units import MiB
 
 PART_BYTES = 8 * MiB
@@ -20,10 +22,8 @@ class UploadPart(NamedTuple):
     is_last: bool
 
 
-class ObjectStore(FsspecStore):
-    """An object is sent in parts, checked by the server, and appears only when it is whole."""
-
-    atomic_writes = True
+class CloudStore(FsspecStore, ObjectStore):
+    """An object is sent in parts, one after another, and the server checks them."""
 
     def list(self) -> Iterator[ObjectInfo]:
         # A name that ends in a slash is a console's marker for an empty folder.
@@ -38,19 +38,33 @@ class ObjectStore(FsspecStore):
         return next(self._entries(_as_prefix(name), nested=True), None) is not None
 
     def write(self, name: str, data: bytes) -> None:
-        self.write_object(name, lambda at: [data[at:]], hashlib.sha256(data).hexdigest())
+        self.write_if(name, data, UNCONDITIONAL)
+
+    def write_if(self, name: str, data: bytes, condition: Condition) -> str:
+        sha256 = hashlib.sha256(data).hexdigest()
+        return self.write_object(name, lambda at: [data[at:]], sha256, condition)
 
     def write_from(self, name: str, start: int, chunks: Chunks) -> None:
-        self.write_object(name, chunks, None)
+        self.write_object(name, chunks, None, UNCONDITIONAL)
 
-    def write_object(self, name: str, chunks: Chunks, sha256: str | None) -> None:
-        """Replace an object in one step, and keep `sha256` with it."""
+    def write_object(
+        self, name: str, chunks: Chunks, sha256: str | None, condition: Condition
+    ) -> str:
         try:
-            self._until_undamaged(name, lambda: self._upload(name, _parts(chunks(0)), sha256))
+            return self._until_undamaged(
+                name, lambda: self._upload(name, _parts(chunks(0)), sha256, condition)
+            )
         except MissingObjectError:
             raise StorageError(
                 f"{self.url}: its bucket or container does not exist. Check the name, or create it."
             ) from None
+
+    def delete(self, name: str) -> None:
+        self.delete_if(name, UNCONDITIONAL)
+
+    def delete_if(self, name: str, condition: Condition) -> None:
+        with suppress(MissingObjectError):
+            self._delete(name, condition)
 
     def _entries(self, prefix: str, *, nested: bool) -> Iterator[ObjectInfo]:
         token = None
@@ -70,8 +84,13 @@ class ObjectStore(FsspecStore):
         """Return objects, and the next page's token. Unless `nested`, a folder is one entry."""
 
     @abstractmethod
-    def _upload(self, name: str, parts: Iterator[UploadPart], sha256: str | None) -> None:
-        """Write an object, or raise `DamagedWriteError`."""
+    def _upload(
+        self, name: str, parts: Iterator[UploadPart], sha256: str | None, condition: Condition
+    ) -> str:
+        """Write an object and return its version, or raise `DamagedWriteError`."""
+
+    @abstractmethod
+    def _delete(self, name: str, condition: Condition) -> None: ...
 
 
 def _as_prefix(folder: str) -> str:
