@@ -56,6 +56,7 @@ class HfSource(OrderedSource[RowGroup]):
     def __init__(self, files: Sequence[InputFile], request: Request) -> None:
         numbering = ClassNumbering(request)
         self._options = request.options
+        request.snapshot.add(files)
         self.stamp = b"".join(file.stamp() for file in files)
         taken = request.base.source.get("files", []) if request.base else []
         stems = distinct_stems((file.name for file in files), PARQUET_SUFFIXES, taken)
