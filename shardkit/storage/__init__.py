@@ -1,1 +1,1 @@
-"""Named bytes on a disk or in a bucket. Knows no shard."""
+"""Reading and writing files on a disk, a server or in a bucket. Knows nothing of shards."""

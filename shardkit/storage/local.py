@@ -18,7 +18,7 @@ class LocalStore(FileStore):
         self.url = str(self.folder)
 
     def stat(self, name: str) -> ObjectInfo | None:
-        with self._explained(name):
+        with self._translating_errors(name):
             path = self.folder / name
             if not path.is_file():
                 return None
@@ -32,7 +32,7 @@ class LocalStore(FileStore):
 
     def read_into(self, name: str, offset: int, buffer: memoryview) -> int:
         # Not mapped: a mapped file that someone cuts short kills the process.
-        with self._explained(name):
+        with self._translating_errors(name):
             file, filled = self._open(name), 0
             try:
                 while count := os.preadv(file, [buffer[filled:]], offset + filled):
@@ -44,7 +44,7 @@ class LocalStore(FileStore):
             return filled
 
     def read(self, name: str, limit: int) -> bytes:
-        with self._explained(name), open(self._open(name), "rb") as file:
+        with self._translating_errors(name), open(self._open(name), "rb") as file:
             return file.read(min(limit, os.fstat(file.fileno()).st_size))
 
     def write_from(self, name: str, start: int, chunks: Chunks) -> None:
@@ -62,7 +62,7 @@ class LocalStore(FileStore):
             raise StorageError(f"Cannot write in {path.parent}: {error.strerror}.") from error
 
     def rename(self, name: str, new_name: str) -> None:
-        with self._explained(new_name):
+        with self._translating_errors(new_name):
             path = (self.folder / name).replace(self.folder / new_name)
         # A power cut must not keep a later rename and lose this one. Not every mount can say so.
         with suppress(OSError):
@@ -73,15 +73,15 @@ class LocalStore(FileStore):
                 os.close(folder)
 
     def names_in(self, folder: str) -> Iterable[str]:
-        with self._explained(folder):
+        with self._translating_errors(folder):
             return os.listdir(self.folder / folder) if self.is_folder(folder) else []
 
     def is_folder(self, name: str) -> bool:
-        with self._explained(name):
+        with self._translating_errors(name):
             return (self.folder / name).is_dir()
 
     def delete(self, name: str) -> None:
-        with self._explained(name):
+        with self._translating_errors(name):
             (self.folder / name).unlink(missing_ok=True)
 
     def _open(self, name: str) -> int:
@@ -94,7 +94,7 @@ class LocalStore(FileStore):
         return file
 
     @contextmanager
-    def _explained(self, name: str) -> Iterator[None]:
+    def _translating_errors(self, name: str) -> Iterator[None]:
         try:
             yield
         except (FileNotFoundError, NotADirectoryError):

@@ -46,7 +46,7 @@ _ANY_OTHER = _Backend("fsspec_stores.generic", "FsspecStore")
 
 def open_store(url: Url, storage_options: StorageOptions = None) -> Store:
     """Return the store for the folder or prefix `url`. This sends no request."""
-    text, scheme = _checked(url)
+    text, scheme = _parse_location(url)
     if not isinstance(storage_options, Mapping | None):
         raise UsageError(f"storage_options is a {type(storage_options).__name__}, expected a dict.")
     options = dict(storage_options or {})
@@ -66,7 +66,7 @@ def open_store(url: Url, storage_options: StorageOptions = None) -> Store:
 
 def open_object(url: Url, storage_options: StorageOptions = None) -> tuple[Store, str]:
     """Return the store that holds the single file `url`, and the file's name in it."""
-    text, scheme = _checked(url)
+    text, scheme = _parse_location(url)
     if scheme in (None, "file"):
         folder, name = os.path.split(without_file_scheme(text))
         return open_store(folder or ".", storage_options), name
@@ -104,7 +104,7 @@ def _require_file_system(scheme: str, url: str) -> None:
         ) from None
 
 
-def _checked(url: Url) -> tuple[str, str | None]:
+def _parse_location(url: Url) -> tuple[str, str | None]:
     """Return the URL as text, and its scheme unless it is a plain path."""
     if not isinstance(url, str | os.PathLike) or not os.fspath(url) or "\0" in str(url):
         raise UsageError(f"{url!r} is no location, expected a path or a URL like s3://bucket/name.")

@@ -1,4 +1,4 @@
-"""Taking exactly the wanted bytes out of the reply to a ranged GET."""
+"""Reading the requested bytes from the reply to a ranged GET, whatever range it holds."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -40,7 +40,7 @@ def fill(reply: Reply, offset: int, buffer: memoryview) -> int:
         buffer[at : at + len(piece)] = piece
         return len(piece)
 
-    return _take_wanted(reply, offset, len(buffer), take)
+    return _read_range(reply, offset, len(buffer), take)
 
 
 def first_bytes(reply: Reply, limit: int, offset: int = 0) -> bytes:
@@ -51,14 +51,14 @@ def first_bytes(reply: Reply, limit: int, offset: int = 0) -> bytes:
         pieces.append(reply.body.read(most))
         return len(pieces[-1])
 
-    _take_wanted(reply, offset, limit, take)
+    _read_range(reply, offset, limit, take)
     return b"".join(pieces)
 
 
-def _take_wanted(reply: Reply, offset: int, size: int, take: Callable[[int, int], int]) -> int:
+def _read_range(reply: Reply, offset: int, size: int, take: Callable[[int, int], int]) -> int:
     """Have `take(taken, most)` read `size` bytes, and fewer only where the object ends."""
     with closing(reply.body):
-        position, promised_end = _extent(reply, offset, size)
+        position, promised_end = _body_range(reply, offset, size)
         end = offset + size if promised_end is None else min(offset + size, promised_end)
         while position < end:
             if position < offset:
@@ -75,7 +75,7 @@ def _take_wanted(reply: Reply, offset: int, size: int, take: Callable[[int, int]
     return max(0, position - offset)
 
 
-def _extent(reply: Reply, offset: int, size: int) -> tuple[int, int | None]:
+def _body_range(reply: Reply, offset: int, size: int) -> tuple[int, int | None]:
     """Return where the body starts and ends in the object."""
     stated = reply.headers.get("content-range")
     if reply.status == 200 and not stated:  # The server ignored the range.

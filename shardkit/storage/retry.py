@@ -97,7 +97,7 @@ class RetryConfig:
 
 
 class RetryPolicy:
-    """Serves all the threads that use one store."""
+    """Repeats requests with exponential backoff. All the threads of one store share it."""
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ class RetryPolicy:
         self._clock = clock
         self._sleep = sleep
         self._reached = False
-        self._state = PerProcess(_State)
+        self._state = PerProcess(_ProcessState)
 
     @property
     def retries(self) -> int:
@@ -120,13 +120,13 @@ class RetryPolicy:
         state = self._state.get()
         attempt, first_failure = 0, 0.0
         while True:
-            with state.concurrency.slot() as ticket:
+            with state.concurrency.slot() as generation:
                 try:
                     result = request()
                 except TransientError as error:
                     failure = error
                     if failure.throttled:
-                        state.concurrency.throttled(ticket)
+                        state.concurrency.throttled(generation)
                 except StorageError:
                     self._reached = True
                     raise
@@ -170,7 +170,7 @@ class RetryPolicy:
         return max(backoff, asked * _jitter.uniform(1, 1.1))
 
 
-class _State:
+class _ProcessState:
     def __init__(self) -> None:
         self.concurrency = ConcurrencyLimit()
         self.retries = 0

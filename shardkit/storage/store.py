@@ -32,7 +32,7 @@ class Store(ABC):
     """A folder or prefix. Any thread may use it, also after a fork or in a pickled copy."""
 
     url: str
-    """Where the store is, fit for a message: it holds no secret."""
+    """The store's location with no secret in it, for messages."""
 
     remote: bool = True
     """Whether a request has latency that more threads can hide."""

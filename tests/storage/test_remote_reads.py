@@ -8,6 +8,7 @@ import pytest
 import shardkit
 from shardkit.errors import StorageError
 from shardkit.storage.opening import open_store
+from tests.support.reads import read_range
 from tests.support.s3 import allow_everyone_to_get, on_minio, point_at
 from tests.support.uploads import write_dataset
 from tools.certificate import write_certificate
@@ -34,11 +35,6 @@ def store(url):
 only_s3 = pytest.mark.parametrize("url", ["s3"], indirect=True)
 
 
-def read_range(store, offset, size, name="a"):
-    buffer = memoryview(bytearray(size))
-    return bytes(buffer[: store.read_into(name, offset, buffer)])
-
-
 @pytest.mark.parametrize("earlier_reads", [0, 1], ids=["new connection", "open connection"])
 @pytest.mark.parametrize(
     "fault", [CutReply(), LoseReply(), Stall(0.5), Refuse(503)], ids=lambda f: type(f).__name__
@@ -46,11 +42,11 @@ def read_range(store, offset, size, name="a"):
 def test_a_read_that_breaks_is_repeated(fault, earlier_reads, url, proxy):
     store = open_store(url, {"timeout": 1, "retry_for": 20})
     for _ in range(earlier_reads):
-        assert read_range(store, 7, 99) == DATA[7:106]
+        assert read_range(store, "a", 7, 99) == DATA[7:106]
     proxy.inject(fault, on="get", times=2 if isinstance(fault, LoseReply) else 1)
-    assert read_range(store, 1000, 150_000) == DATA[1000:151_000]
+    assert read_range(store, "a", 1000, 150_000) == DATA[1000:151_000]
     assert store.retries >= 1
-    assert read_range(store, 7, 99) == DATA[7:106]
+    assert read_range(store, "a", 7, 99) == DATA[7:106]
 
 
 @on_minio
@@ -65,7 +61,7 @@ def test_an_open_connection_gives_what_a_new_one_does(
         point_at(LocalS3(s3.server, proxy.url, secure and str(certificate[0])), monkeypatch)
         store = open_store(bucket)
         for offset, size in [(0, 1), (0, 1), (5, 150_000), (199_990, 99), (0, 200_000)]:
-            assert read_range(store, offset, size, name) == DATA[offset : offset + size]
+            assert read_range(store, name, offset, size) == DATA[offset : offset + size]
     direct = [request.headers["User-Agent"] == "shardkit" for request in proxy.requests]
     assert direct == [False, True, True, True, True]
 
@@ -74,15 +70,16 @@ def test_an_open_connection_gives_what_a_new_one_does(
 def test_the_unread_rest_of_a_reply_is_never_taken_for_the_next(store, proxy):
     proxy.rules.append(lambda r: IgnoreRange() if r.headers["Range"] == "bytes=5-9" else None)
     for offset, size in [(0, 3), (5, 5), (0, 3), (1, 3), (5, 5), (250_000, 5), (2, 3)]:
-        assert read_range(store, offset, size) == DATA[offset : offset + size]
+        assert read_range(store, "a", offset, size) == DATA[offset : offset + size]
     assert store.retries == 0
 
 
+@pytest.mark.filterwarnings("ignore:.*honours Range")
 def test_a_server_that_ignores_the_range_gives_no_wrong_bytes(store, proxy):
     proxy.inject(IgnoreRange(), times=None)
     for offset, size in [(0, 10), (5000, 10), (199_990, 99), (7, 300_000), (7, 200_000)]:
-        assert read_range(store, offset, size) == DATA[offset : offset + size]
-    assert read_range(store, 250_000, 5) == b""
+        assert read_range(store, "a", offset, size) == DATA[offset : offset + size]
+    assert read_range(store, "a", 250_000, 5) == b""
 
 
 class Misplaced(Fault):
@@ -95,18 +92,18 @@ class Misplaced(Fault):
 @pytest.mark.parametrize(("offset", "size"), [(40, 10), (50, 20)])
 def test_another_range_than_the_one_asked_for_is_not_taken(offset, size, store, proxy):
     proxy.inject(Misplaced())
-    assert read_range(store, offset, size) == DATA[offset : offset + size]
+    assert read_range(store, "a", offset, size) == DATA[offset : offset + size]
 
 
 @only_s3
 def test_reads_share_a_signature_until_the_bucket_refuses_it(store, proxy):
-    assert all(read_range(store, offset, 9) == DATA[offset:][:9] for offset in range(3))
+    assert all(read_range(store, "a", offset, 9) == DATA[offset:][:9] for offset in range(3))
     assert len({request.target for request in proxy.requests}) == 1
     assert len(proxy.requests) == 3
 
     proxy.reset()
     proxy.rules.append(lambda request: Refuse(403) if request.query else None)
-    assert all(read_range(store, offset, 9) == DATA[offset:][:9] for offset in range(10))
+    assert all(read_range(store, "a", offset, 9) == DATA[offset:][:9] for offset in range(10))
     assert len(proxy.requests) == 10 + 3
 
 
@@ -114,7 +111,7 @@ def test_reads_share_a_signature_until_the_bucket_refuses_it(store, proxy):
 def test_a_failed_read_shows_no_signature(fault, bucket, proxy):
     proxy.inject(fault, times=None)
     with pytest.raises(StorageError, match=f"{bucket}/a") as raised:
-        read_range(open_store(bucket, {"retry_for": 0}), 0, 10)
+        read_range(open_store(bucket, {"retry_for": 0}), "a", 0, 10)
     assert "Signature" not in str(raised.value)
     assert raised.value.__cause__ is raised.value.__context__ is None
 

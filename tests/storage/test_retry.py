@@ -96,7 +96,7 @@ def test_retry_after_in_any_form(header, least, most):
     assert least <= clock.now() <= most
 
 
-def test_a_pause_longer_than_the_patience_is_an_error_at_once():
+def test_a_pause_longer_than_retry_for_is_an_error_at_once():
     clock = Clock(retry_for=10)
     with pytest.raises(StorageError, match="asks for a pause of 1 h"):
         clock.run(transient_status(503, "3600", "busy"))
@@ -116,29 +116,31 @@ def test_a_wait_ends_with_its_pool():
     assert isinstance(future.exception(10), Abandoned)
 
 
-def test_refusals_that_come_together_halve_the_gate_once():
-    gate = ConcurrencyLimit()
-    slots = [gate.slot() for _ in range(8)]
+def test_refusals_that_come_together_halve_the_limit_once():
+    concurrency = ConcurrencyLimit()
+    slots = [concurrency.slot() for _ in range(8)]
     tickets = [slot.__enter__() for slot in slots]
     for slot, ticket in zip(slots[:2], tickets, strict=False):
-        gate.throttled(ticket)
+        concurrency.throttled(ticket)
         slot.__exit__(None, None, None)
-    limits = [gate.limit]
+    limits = [concurrency.limit]
     for _ in range(40):
-        gate.succeeded()
-        limits.append(gate.limit)
+        concurrency.succeeded()
+        limits.append(concurrency.limit)
     assert limits[:5] == [4, 5, 6, 6, 6]
     assert limits[-1] > 8
 
 
-def test_the_gate_stays_at_a_fixed_limit_and_probes_it_ever_less():
-    gate, limits = ConcurrencyLimit(), []
+def test_the_limit_stays_at_a_fixed_limit_and_probes_it_ever_less():
+    concurrency, limits = ConcurrencyLimit(), []
     for _ in range(300):
-        if gate.limit > 4:
+        if concurrency.limit > 4:
             with ExitStack() as stack:
-                gate.throttled([stack.enter_context(gate.slot()) for _ in range(5)][-1])
-            assert gate.limit == 2
-        gate.succeeded()
-        limits.append(gate.limit)
+                concurrency.throttled(
+                    [stack.enter_context(concurrency.slot()) for _ in range(5)][-1]
+                )
+            assert concurrency.limit == 2
+        concurrency.succeeded()
+        limits.append(concurrency.limit)
     assert sum(limit < 4 for limit in limits) == 1
     assert 3 <= limits.count(5) <= 6

@@ -43,7 +43,7 @@ def send_request(
     reply_headers = response.headers.copy()
     if "content-encoding" in reply_headers:  # aiohttp decodes the body.
         reply_headers.popall("content-length", None)
-    return Reply(response.status, reply_headers, _Body(response, loop))
+    return Reply(response.status, reply_headers, _BlockingBody(response, loop))
 
 
 async def send_watched(
@@ -60,7 +60,7 @@ async def send_watched(
         return await send(pieces())
 
 
-class _Body:
+class _BlockingBody:
     def __init__(self, response: aiohttp.ClientResponse, loop: asyncio.AbstractEventLoop) -> None:
         self._response = response
         self._loop = loop

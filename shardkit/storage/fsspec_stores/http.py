@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from fsspec.asyn import sync
 
@@ -11,6 +11,7 @@ from shardkit.storage.fsspec_stores.generic import FsspecStore
 from shardkit.storage.fsspec_stores.pool import Connection
 from shardkit.storage.fsspec_stores.range_requests import RangeRequestStore
 from shardkit.storage.ranges import Reply
+from shardkit.storage.server_url import split_server_url
 from shardkit.storage.store import Chunks, ObjectInfo
 
 _ALREADY_ENCODED = "%/:?@!$&'()*+,;="
@@ -21,12 +22,7 @@ class HttpStore(RangeRequestStore):
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         super().__init__(url, {key: value for key, value in options.items() if key != "anon"})
-        try:
-            parts = urlsplit(url)
-            has_server = parts.hostname and parts.port != 0
-        except ValueError:
-            has_server = False
-        if not has_server:
+        if not (parts := split_server_url(url)):
             raise UsageError(f"{self.url} names no server, expected http[s]://HOST[:PORT]/PATH.")
         self._origin = f"{parts.scheme}://{parts.netloc}"
         self._folder = quote(parts.path.rstrip("/"), _ALREADY_ENCODED)

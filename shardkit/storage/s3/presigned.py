@@ -20,7 +20,7 @@ _MOST_URLS = 4096
 _HEADERS = "Accept-Encoding: identity\r\nUser-Agent: shardkit\r\n"
 
 
-class _Signed(NamedTuple):
+class _SignedUrl(NamedTuple):
     url: str
     origin: str
     head: str
@@ -33,7 +33,7 @@ class PresignedGets:
         self._api = api
         self._timeout = timeout
         self._signed_headers = {"x-amz-request-payer": "requester"} if requester_pays else {}
-        self._signed: dict[tuple[str, str], _Signed] = {}
+        self._signed: dict[tuple[str, str], _SignedUrl] = {}
         self._pools: dict[str, Any] = {}
         api.meta.events.register_first("before-endpoint-resolution.s3", _use_regional_host)
         api.meta.events.register_last("before-endpoint-resolution.s3", self._sign_for_that_region)
@@ -41,25 +41,25 @@ class PresignedGets:
     def get(self, bucket: str, key: str, span: str) -> Reply:
         """Return the reply, whose body the caller must close."""
         signed = self._sign(bucket, key)
-        if kept := self._pools.get(signed.origin):
-            connection = kept._get_conn()
+        if open_pool := self._pools.get(signed.origin):
+            connection = open_pool._get_conn()
             if connection.sock:
                 request = f"{signed.head}Range: {span}\r\n\r\n".encode()
-                return _Exchange(kept, connection).begin(request, self._timeout)
-            kept._put_conn(connection)
+                return _SocketRequest(open_pool, connection).begin(request, self._timeout)
+            open_pool._put_conn(connection)
         headers = {"Range": span, **self._signed_headers}
         prepared = AWSPreparedRequest("GET", signed.url, headers, None, stream_output=True)  # type: ignore[arg-type]
         body = self._api._endpoint.http_session.send(prepared).raw
         pool: Any = getattr(body, "_pool", None)
-        lends = hasattr(pool, "_get_conn") and hasattr(pool, "_put_conn")
-        if lends and not pool.proxy and not body.chunked:
+        can_borrow = hasattr(pool, "_get_conn") and hasattr(pool, "_put_conn")
+        if can_borrow and not pool.proxy and not body.chunked:
             self._pools[signed.origin] = pool
         return Reply(body.status, body.headers, body)
 
     def forget_signatures(self) -> None:
         self._signed.clear()
 
-    def _sign(self, bucket: str, key: str) -> _Signed:
+    def _sign(self, bucket: str, key: str) -> _SignedUrl:
         signed = self._signed.get((bucket, key))
         if signed is None or time.time() - signed.when > _URL_USED_SECONDS:
             if len(self._signed) >= _MOST_URLS:
@@ -74,7 +74,7 @@ class PresignedGets:
             target = f"{path}?{query}" if query else path
             head = f"GET {target} HTTP/1.1\r\nHost: {host}\r\n{_HEADERS}"
             head += "".join(f"{name}: {value}\r\n" for name, value in self._signed_headers.items())
-            signed = _Signed(url, f"{scheme}://{host}", head, time.time())
+            signed = _SignedUrl(url, f"{scheme}://{host}", head, time.time())
             self._signed[bucket, key] = signed
         return signed
 
@@ -90,7 +90,7 @@ def _use_regional_host(context: Any, **_: object) -> None:
     context["use_global_endpoint"] = False
 
 
-class _Exchange:
+class _SocketRequest:
     """One request on a borrowed connection, and then the body of its reply."""
 
     def __init__(self, pool: Any, connection: Any) -> None:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
-from urllib.parse import urlsplit
 
 from shardkit.errors import UsageError
 from shardkit.storage.retry import RETRY_OPTIONS, without_retry_options
 from shardkit.storage.secrets import without_secrets
+from shardkit.storage.server_url import split_server_url
 
 _BUCKET = re.compile(r"[A-Za-z0-9][\w.-]{0,254}", re.ASCII)
 # How boto3, s3fs and pandas spell the same things.
@@ -49,7 +49,7 @@ def split_url(url: str) -> tuple[str, str]:
 
 @dataclass(frozen=True, slots=True)
 class S3Settings:
-    """What is None comes from the usual AWS variables and files."""
+    """A setting that is None comes from the usual AWS variables and files."""
 
     endpoint_url: str | None = None
     profile: str | None = None
@@ -117,12 +117,8 @@ def _typed(key: str, value: Any) -> Any:
 
 
 def _check_endpoint(endpoint: str) -> None:
-    try:
-        parts = urlsplit(endpoint)
-        fits = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        fits = False
-    if not fits or "@" in endpoint:
+    parts = split_server_url(endpoint)
+    if not parts or parts.scheme not in ("http", "https") or "@" in endpoint:
         raise UsageError(
             f"The endpoint URL is {without_secrets(endpoint)!r}, expected http:// or https://, "
             "a host, and perhaps a port."

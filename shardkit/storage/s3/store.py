@@ -53,9 +53,9 @@ class S3Store(Store):
     def stat(self, name: str) -> ObjectInfo | None:
         def request(api: Any, where: dict[str, str]) -> ObjectInfo:
             reply = api.head_object(**where)
-            declared = {key.lower(): value for key, value in reply.get("Metadata", {}).items()}
+            metadata = {key.lower(): value for key, value in reply.get("Metadata", {}).items()}
             size = reply.get("ContentLength", 0)
-            return ObjectInfo(name, size, declared.get(DIGEST_KEY), reply.get("ETag"))
+            return ObjectInfo(name, size, metadata.get(DIGEST_KEY), reply.get("ETag"))
 
         with suppress(MissingObjectError):
             try:
@@ -68,9 +68,9 @@ class S3Store(Store):
 
     def list(self) -> Iterator[ObjectInfo]:
         def request(api: Any, _: object) -> Any:
-            return api.list_objects_v2(Bucket=self.bucket, Prefix=self.prefix, **following)
+            return api.list_objects_v2(Bucket=self.bucket, Prefix=self.prefix, **continuation)
 
-        following: dict[str, str] = {}
+        continuation: dict[str, str] = {}
         while True:
             page = self.call("", request)
             for entry in page.get("Contents", []):
@@ -79,7 +79,7 @@ class S3Store(Store):
                     yield ObjectInfo(name, entry["Size"], version=entry.get("ETag"))
             if not page.get("IsTruncated"):
                 return
-            following["ContinuationToken"] = page["NextContinuationToken"]
+            continuation["ContinuationToken"] = page["NextContinuationToken"]
 
     def is_folder(self, name: str) -> bool:
         def request(api: Any, where: dict[str, str]) -> bool:
@@ -179,13 +179,13 @@ class S3Store(Store):
                     raise TransientError("the credentials could not be fetched") from None
                 failure = translate_error(error, what, client.endpoint if client else "the store")
             expired = isinstance(failure, RefusedError) and failure.code in RENEWABLE_CODES
-            if expired and client and self._renewed(client):
+            if expired and client and self._renew_credentials(client):
                 raise TransientError("the credentials expired")
             raise failure
 
         return self._policy.run(what, attempt)
 
-    def _renewed(self, stale: S3Client) -> bool:
+    def _renew_credentials(self, stale: S3Client) -> bool:
         """Look for credentials again: a login or a sidecar may have written new ones."""
         with suppress(*FAILURES):
             fresh = self._connect()
@@ -224,7 +224,7 @@ class S3Store(Store):
             raise
 
     def _get_presigned(self, key: str, span: str) -> Reply | None:
-        """Return None for a refusal, which boto3 is better at following up or explaining."""
+        """Return None for a refusal, which boto3 is better at continuation up or explaining."""
         client = self._client.get()
         reply = client.presigned.get(self.bucket, key, span)
         if reply.status in (200, 206):

@@ -7,13 +7,14 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 import paramiko
 
 from shardkit.errors import StorageError, UsageError, warn
 from shardkit.storage.retry import TransientError, without_retry_options
 from shardkit.storage.secrets import without_secrets
+from shardkit.storage.server_url import split_server_url
 from shardkit.storage.sftp.user_files import configured_arguments, known_hosts
 
 _CONNECT_PARAMETERS = set(inspect.signature(paramiko.SSHClient.connect).parameters) - {
@@ -36,12 +37,8 @@ class SshLogin:
     @classmethod
     def parse(cls, url: str, options: Mapping[str, Any]) -> Self:
         authority, _, path = url.partition("://")[2].partition("/")
-        try:
-            parts = urlsplit(f"//{authority}")
-            host, port = parts.hostname, parts.port
-        except ValueError:
-            host = None
-        if not host:
+        parts = split_server_url(f"//{authority}")
+        if not (parts and parts.hostname):
             raise UsageError(
                 f"{without_secrets(url)} names no server, expected sftp://[USER@]HOST[:PORT]/PATH."
             )
@@ -56,9 +53,9 @@ class SshLogin:
                 arguments[key] = str(arguments[key])
         in_url = {"username": parts.username, "password": parts.password}
         arguments |= {key: unquote(value) for key, value in in_url.items() if value}
-        arguments |= {"port": port} if port else {}
+        arguments |= {"port": parts.port} if parts.port else {}
         folder = f"/{path}".rstrip("/") + "/"
-        return cls(host, folder.removeprefix("/~/"), arguments)
+        return cls(parts.hostname, folder.removeprefix("/~/"), arguments)
 
     def connect(self, timeout: float) -> tuple[paramiko.SSHClient, paramiko.SFTPClient]:
         arguments = {**configured_arguments(self.host), **self.arguments}

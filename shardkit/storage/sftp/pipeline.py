@@ -14,10 +14,10 @@ from paramiko.sftp import CMD_EXTENDED, CMD_READ, CMD_STATUS, CMD_WRITE, int64
 from shardkit.units import KiB
 
 _PACKET_BYTES = 32 * KiB  # The most that every server takes.
-_MOST_UNANSWERED = 128
+_MOST_IN_FLIGHT = 128
 
 
-class Pipeline:
+class SftpPipeline:
     def __init__(self, file: Any) -> None:
         self._sftp = file.sftp
         self._handle = file.handle
@@ -65,13 +65,13 @@ class Pipeline:
 
     def _run(self, requests: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
         """Yield each request's reply in order: its data, or None for success or a file's end."""
-        unanswered: deque[int] = deque()
+        in_flight: deque[int] = deque()
         for request in requests:
-            unanswered.append(self._sftp._async_request(self, *request))
-            if len(unanswered) >= _MOST_UNANSWERED:
-                yield self._checked(*self._wait_for(unanswered.popleft()))
-        while unanswered:
-            yield self._checked(*self._wait_for(unanswered.popleft()))
+            in_flight.append(self._sftp._async_request(self, *request))
+            if len(in_flight) >= _MOST_IN_FLIGHT:
+                yield self._checked(*self._wait_for(in_flight.popleft()))
+        while in_flight:
+            yield self._checked(*self._wait_for(in_flight.popleft()))
 
     def _wait_for(self, number: int) -> tuple[int, Any]:
         while number not in self._replies:

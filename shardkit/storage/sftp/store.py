@@ -14,8 +14,8 @@ from shardkit.storage.per_process import PerProcess
 from shardkit.storage.retry import RetryConfig, RetryPolicy, TransientError
 from shardkit.storage.secrets import without_secrets
 from shardkit.storage.sftp.login import SshLogin
-from shardkit.storage.sftp.pipeline import Pipeline
-from shardkit.storage.sftp.sessions import Sessions
+from shardkit.storage.sftp.pipeline import SftpPipeline
+from shardkit.storage.sftp.session_pool import SftpSessionPool
 from shardkit.storage.store import Chunks, FileStore, MissingObjectError, ObjectInfo
 
 Result = TypeVar("Result")
@@ -28,7 +28,7 @@ class SftpStore(FileStore):
         login = SshLogin.parse(url, options)
         self._folder = login.folder
         self._policy = RetryPolicy(RetryConfig.from_options(options))
-        self._sessions = PerProcess(partial(Sessions, login, self._policy.config.timeout))
+        self._sessions = PerProcess(partial(SftpSessionPool, login, self._policy.config.timeout))
 
     @property
     def retries(self) -> int:
@@ -36,7 +36,7 @@ class SftpStore(FileStore):
 
     def stat(self, name: str) -> ObjectInfo | None:
         found = self._attributes(name)
-        return _described(name, found) if found and stat.S_ISREG(found.st_mode or 0) else None
+        return _object_info(name, found) if found and stat.S_ISREG(found.st_mode or 0) else None
 
     def list(self) -> Iterator[ObjectInfo]:
         folders = [""]
@@ -47,14 +47,14 @@ class SftpStore(FileStore):
                 if stat.S_ISDIR(entry.st_mode or 0):
                     folders.append(name + "/")
                 elif stat.S_ISREG(entry.st_mode or 0):
-                    yield _described(name, entry)
+                    yield _object_info(name, entry)
                 elif linked := self.stat(name):
                     yield linked
 
     def read_into(self, name: str, offset: int, buffer: memoryview) -> int:
         def request(sftp: SFTPClient, path: str) -> int:
             with sftp.open(path, "rb") as file:
-                return Pipeline(file).read_into(offset, buffer)
+                return SftpPipeline(file).read_into(offset, buffer)
 
         return self._run(name, request)
 
@@ -62,30 +62,30 @@ class SftpStore(FileStore):
         def request(sftp: SFTPClient, path: str) -> bytes:
             with sftp.open(path, "rb") as file:
                 buffer = memoryview(bytearray(min(limit, file.stat().st_size or 0)))
-                return bytes(buffer[: Pipeline(file).read_into(0, buffer)])
+                return bytes(buffer[: SftpPipeline(file).read_into(0, buffer)])
 
         return self._run(name, request)
 
     def write_from(self, name: str, start: int, chunks: Chunks) -> None:
-        reached = None  # Until the file has been cut to `start`, its size means nothing.
-        gained = False
+        last_size = None  # Until the file has been cut to `start`, its size means nothing.
+        progressed = False
         path = self._folder + name
 
         def request(sftp: SFTPClient) -> None:
-            nonlocal reached, gained
-            with _open_for_writing(sftp, path, start if reached is None else None) as file:
+            nonlocal last_size, progressed
+            with _open_for_writing(sftp, path, start if last_size is None else None) as file:
                 size = file.stat().st_size
-                gained, reached = reached is not None and size > reached, size
-                pipeline = Pipeline(file)
+                progressed, last_size = last_size is not None and size > last_size, size
+                pipeline = SftpPipeline(file)
                 pipeline.write(size, chunks(size))
                 pipeline.sync()
 
         def attempt() -> None:
-            nonlocal gained
+            nonlocal progressed
             try:
                 self._sessions.get().run(f"{self.url}/{name}", request)
             except TransientError as error:
-                error.progressed, gained = gained, False
+                error.progressed, progressed = progressed, False
                 raise
 
         self._policy.run(f"{self.url}/{name}", attempt)
@@ -131,7 +131,7 @@ class SftpStore(FileStore):
         return self._policy.run(what, lambda: sessions.run(what, lambda sftp: request(sftp, path)))
 
 
-def _described(name: str, found: SFTPAttributes) -> ObjectInfo:
+def _object_info(name: str, found: SFTPAttributes) -> ObjectInfo:
     return ObjectInfo(name, found.st_size or 0, version=str(found.st_mtime))
 
 

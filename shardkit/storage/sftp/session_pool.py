@@ -21,7 +21,7 @@ _Session = tuple[paramiko.SSHClient, paramiko.SFTPClient]
 _MOST_LOGINS = 4
 
 
-class Sessions:
+class SftpSessionPool:
     def __init__(self, login: SshLogin, timeout: float) -> None:
         self._login = login
         self._timeout = timeout
@@ -37,7 +37,7 @@ class Sessions:
             self._idle.append(session)
             raise MissingObjectError(f"{what} does not exist.") from None
         except (OSError, EOFError, paramiko.SSHException, paramiko.SFTPError) as error:
-            failure = self._explained(error, what, sftp)
+            failure = self._translate_error(error, what, sftp)
             client.close()
             raise failure from None
         except BaseException:
@@ -54,7 +54,7 @@ class Sessions:
                 return self._idle.pop()
             return self._login.connect(self._timeout)
 
-    def _explained(self, error: Exception, what: str, sftp: Any) -> Exception:
+    def _translate_error(self, error: Exception, what: str, sftp: Any) -> Exception:
         channel = sftp.get_channel()
         is_open = not channel.closed and channel.get_transport().is_active()
         if is_open and isinstance(error, PermissionError):
