@@ -7,7 +7,7 @@ from typing import Any, Self
 from shardkit.errors import StorageError
 
 
-class Scratch:
+class ScratchFile:
     """A file without a name, so that not even a kill leaves it behind."""
 
     def __init__(self, url: str) -> None:

@@ -70,7 +70,7 @@ _shards, _labels, _records, _tables, _rasters = (
 @_tables("--dtype", metavar="COLUMNS=TYPE", multiple=True, help="Set a type: 'f*=float32'.")
 @_tables("--categorical", metavar="COLUMNS", multiple=True, help="Store these columns as codes.")
 @_tables("--columns", metavar="COLUMNS", multiple=True, help="Keep only these columns: 'a,f*'.")
-@_tables("--delimiter", metavar="CHAR", help="What parts the cells, if not detected.")
+@_tables("--delimiter", metavar="CHAR", help="The separator, if not detected.")
 @_tables("--no-header", is_flag=True, help="The first row is data.")
 @_rasters("--patch", metavar="PIXELS", type=int, help="Cut scenes into squares of this side.")
 @_rasters("--stride", metavar="PIXELS", type=int, help="The step from one patch to the next.")
@@ -96,7 +96,7 @@ def pack(
     from shardkit.packing.pack import run_pack
     from shardkit.sources.options import PackOptions
 
-    gc.set_threshold(100_000)  # Or it walks the shuffle buffer over and over, to no end.
+    gc.set_threshold(100_000)  # Else the collector scans the shuffle buffer again and again.
     began = time.monotonic()
     with showing_progress() as progress:
         chosen = PackOptions.parse(**given, storage_options=storage_options)

@@ -22,7 +22,7 @@ from shardkit.dataset.view import View
 from shardkit.format.layout import Columns, Layout
 from shardkit.format.manifest import SAMPLES_LAYOUT
 from shardkit.format.samples import Record
-from shardkit.scratch import Scratch
+from shardkit.scratch import ScratchFile
 from shardkit.threads import ThreadPool, map_ahead
 from shardkit.units import MiB
 
@@ -129,7 +129,7 @@ class _WaitingSamples:
         self._held: dict[int, list[tuple[Positions, RecordBatch]]] = defaultdict(list)
         self._held_bytes: dict[int, int] = defaultdict(int)
         self._room = _MOST_WAITING_BYTES
-        self._scratch = Scratch(units.catalog.store.url)
+        self._scratch = ScratchFile(units.catalog.store.url)
         self._spilled: dict[int, array[int]] = defaultdict(lambda: array("q"))
         self._spilled_bytes = 0
 

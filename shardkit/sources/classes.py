@@ -27,7 +27,7 @@ _BY_NUMBER = "classes_by_number"
 
 
 @dataclass(frozen=True, slots=True)
-class Classes:
+class ClassList:
     names: Sequence[str] = ()
     numbers: Mapping[str, int] = field(default_factory=dict)
     """The class number for each label of the input."""
@@ -63,7 +63,7 @@ class ClassColumn:
         names = list(self._names)
         return {names[code] for code in np.unique(np.asarray(self._codes)[rows]).tolist()}
 
-    def numbers_at(self, rows: NDArray[np.integer], classes: Classes) -> Sequence[int]:
+    def numbers_at(self, rows: NDArray[np.integer], classes: ClassList) -> Sequence[int]:
         numbers = np.array([classes.numbers.get(name, -1) for name in self._names], np.intc)
         return array("i", numbers[np.asarray(self._codes)[rows]].tobytes())
 
@@ -90,7 +90,7 @@ class ClassNumbering:
     def is_given(self) -> bool:
         return self._given is not None
 
-    def of_names(self, found: Collection[str], order: Iterable[str]) -> Classes:
+    def of_names(self, found: Collection[str], order: Iterable[str]) -> ClassList:
         """Number the names in `found`. Without a list, new ones and unused ones follow `order`."""
         if self._base_lacks_names:
             raise InputError(
@@ -106,9 +106,9 @@ class ClassNumbering:
                 f"{first_few(map(repr, numbers), 5) or 'no classes'}. Mend the input, or list "
                 "every class with --classes."
             )
-        return Classes(list(numbers), numbers)
+        return ClassList(list(numbers), numbers)
 
-    def of_values(self, found: Collection[str]) -> Classes:
+    def of_values(self, found: Collection[str]) -> ClassList:
         """Number the values of a --class-field. Whole numbers are sorted as numbers."""
         if others := sorted(name for name in found if not _WHOLE_NUMBER.fullmatch(name)):
             if not self.is_given:
@@ -129,7 +129,7 @@ class ClassNumbering:
             )
         return classes
 
-    def without_labels(self, kind: str, has_masks: bool = False) -> Classes:
+    def without_labels(self, kind: str, has_masks: bool = False) -> ClassList:
         """Return the classes of samples that get no `cls`. A list can name a mask's values."""
         if self._given and not has_masks:
             warn(
@@ -138,7 +138,7 @@ class ClassNumbering:
             )
         elif self._known and not has_masks:
             warn_of_no_classes(kind)
-        return Classes(self._given or ())
+        return ClassList(self._given or ())
 
 
 def warn_of_no_classes(kind: str) -> None:
@@ -186,13 +186,13 @@ def _warn_of_typing_errors(found: Collection[str], not_numbers: Sequence[str]) -
             return
 
 
-def _by_number(found: Collection[str], names: Sequence[str]) -> Classes:
+def _by_number(found: Collection[str], names: Sequence[str]) -> ClassList:
     if outside := sorted(int(label) for label in found if not 0 <= int(label) < len(names)):
         raise InputError(
             f"The label {outside[0]} names no class: {first_few(names, 5)} are numbered from 0 to "
             f"{len(names) - 1}. Give --classes a line for every number, from 0 on."
         )
-    return Classes(names, {label: int(label) for label in found}, by_number=True)
+    return ClassList(names, {label: int(label) for label in found}, by_number=True)
 
 
 def _read_classes(request: Request) -> list[str] | None:

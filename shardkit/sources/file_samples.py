@@ -19,7 +19,7 @@ IMAGE_SUFFIXES = frozenset(
     | {"gif", "pbm", "jfif", "avif", "heic"}
 )
 
-Group = list[tuple[int, str]]
+StemFiles = list[tuple[int, str]]
 """The files of one stem: each one's number among the inputs, and its field."""
 
 _is_field = lru_cache(maxsize=1024)(is_field)
@@ -30,15 +30,15 @@ def is_image(name: str) -> bool:
     return name.rpartition(".")[2].lower() in IMAGE_SUFFIXES
 
 
-def split_repeats(group: Group) -> tuple[Group, Group]:
+def split_repeats(group: StemFiles) -> tuple[StemFiles, StemFiles]:
     """Return the first file of each field, and the others, as `a.JPG` is beside `a.jpg`."""
     first: dict[str, tuple[int, str]] = {}
     others = [file for file in group if first.setdefault(file[1], file) is not file]
     return list(first.values()), others
 
 
-class Stems:
-    """Cuts the inputs' names into stem and field."""
+class StemSplitter:
+    """Splits the inputs' names into stem and field, and groups them by stem."""
 
     def __init__(self, inputs: Inputs, options: PackOptions) -> None:
         self.inputs = inputs
@@ -64,7 +64,7 @@ class Stems:
             return name[:dot], field
         return name, NO_SUFFIX_FIELD
 
-    def groups(self, without: Set[str] = frozenset()) -> Iterator[tuple[str, Group]]:
+    def groups(self, without: Set[str] = frozenset()) -> Iterator[tuple[str, StemFiles]]:
         """Yield each stem with its files, holding only a few in memory at a time."""
         inputs = self.inputs
         named: Iterable[tuple[int, str]] = enumerate(inputs.names())
@@ -73,7 +73,7 @@ class Stems:
         if not inputs.only_folders:
             named = sorted(named, key=lambda each: sort_key(each[1]))
         for _, neighbours in groupby(named, lambda each: _up_to_first_dot(each[1])):
-            groups: dict[str, Group] = {}
+            groups: dict[str, StemFiles] = {}
             for number, name in neighbours:
                 stem, field = self.split(name)
                 groups.setdefault(stem, []).append((number, field))
@@ -81,7 +81,7 @@ class Stems:
                 self._look_for_suffix(groups)
             yield from groups.items()
 
-    def _look_for_suffix(self, groups: dict[str, Group]) -> None:
+    def _look_for_suffix(self, groups: dict[str, StemFiles]) -> None:
         for stem, [(number, _), *_] in groups.items():
             shorter = stem
             while (dot := shorter.rfind(".")) > stem.rfind("/") + 1:
@@ -99,18 +99,18 @@ def _up_to_first_dot(name: str) -> str:
 class FileSamples:
     """Samples as runs of input numbers, which cost a few bytes each."""
 
-    def __init__(self, stems: Stems) -> None:
-        self.inputs = stems.inputs
-        self.split = stems.split
+    def __init__(self, splitter: StemSplitter) -> None:
+        self.inputs = splitter.inputs
+        self.split = splitter.split
         self.fields: set[str] = set()
         """Those that any sample has."""
-        self._stems = stems
+        self._splitter = splitter
         self._numbers = array("I")
         self._ends = array("I", [0])
         self._numbered_keys: dict[int, str] = {}
         self._spare_keys: Iterator[str] | None = None
 
-    def add(self, stem: str, files: Group, again: bool) -> None:
+    def add(self, stem: str, files: StemFiles, again: bool) -> None:
         """Add a sample. `again` says that the next one has the same stem, and so needs a number."""
         if self._spare_keys:
             self._numbered_keys[len(self)] = next(self._spare_keys)
@@ -121,8 +121,8 @@ class FileSamples:
         self._ends.append(len(self._numbers))
 
     def warn(self) -> None:
-        if self._stems.split_apart:
-            name, suffix = self._stems.split_apart
+        if self._splitter.split_apart:
+            name, suffix = self._splitter.split_apart
             warn(
                 f"{name} is a sample of its own, though another has the start of its name. "
                 f"To make it a field of that one, pass --suffix {shlex.quote(suffix)}."

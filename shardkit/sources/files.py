@@ -1,7 +1,7 @@
 """`files`: the files that share a stem form a sample."""
 
 from shardkit.errors import UsageError
-from shardkit.sources.file_samples import FileSamples, Stems, split_repeats
+from shardkit.sources.file_samples import FileSamples, StemSplitter, split_repeats
 from shardkit.sources.inputs import Inputs
 from shardkit.sources.labels.labeller import Labeller
 from shardkit.sources.labels.paths import LABEL_SUFFIXES, LabelPaths, may_hold_labels
@@ -23,10 +23,10 @@ def open_source(request: Request) -> Source:
             "--labels names masks, which are for images, but this input is packed as files. "
             "Pass --from images, or name a CSV, TSV, JSONL or Parquet file."
         )
-    stems = Stems(inputs, options)
-    samples = FileSamples(stems)
+    splitter = StemSplitter(inputs, options)
+    samples = FileSamples(splitter)
     lone_files: list[str] = []
-    for stem, group in stems.groups(without=paths.among_inputs):
+    for stem, group in splitter.groups(without=paths.among_inputs):
         if group[0][1] in LABEL_SUFFIXES:
             names = [inputs.name(number) for number, _ in group]
             lone_files += names if all(map(may_hold_labels, names)) else ()

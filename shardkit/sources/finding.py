@@ -20,11 +20,11 @@ from shardkit.storage.store import ObjectInfo, Store
 _WILDCARD = re.compile(r"[*?[]")
 
 
-class _Named(NamedTuple):
-    """One argument of the command."""
+class _Argument(NamedTuple):
+    """One SOURCE of the command."""
 
     base: str
-    """Itself if it is a folder, else the folder above it or above its first wildcard."""
+    """The source if it is a folder, else the folder above it or above its first wildcard."""
     paths: Sequence[str]
     is_folder: bool = False
 
@@ -92,7 +92,7 @@ def _find_local(sources: Sequence[str], dest: Store | None) -> Inputs:
     inputs = Inputs(open_store(top))
     inputs.folders = [(each.base + "/")[start:] for each in named if each.is_folder]
     inputs.only_folders = all(each.is_folder for each in named)
-    walk = _Walk(inputs, dest)
+    walk = _FolderWalk(inputs, dest)
     paths = dict.fromkeys(path for each in named for path in each.paths)
     folders = set(filter(os.path.isdir, paths))
     for path in paths:
@@ -111,12 +111,12 @@ def _find_local(sources: Sequence[str], dest: Store | None) -> Inputs:
     return inputs
 
 
-def _expand(source: str) -> _Named:
+def _expand(source: str) -> _Argument:
     path = os.path.abspath(os.path.expanduser(source))
     if os.path.isdir(path):
-        return _Named(path, [path], is_folder=True)
+        return _Argument(path, [path], is_folder=True)
     if os.path.exists(path):
-        return _Named(os.path.dirname(path), [path])
+        return _Argument(os.path.dirname(path), [path])
     if not _WILDCARD.search(source):
         raise InputError(f"{source} does not exist. Check the path.")
     # Matched as typed, since the working folder's own name may look like a pattern.
@@ -124,10 +124,10 @@ def _expand(source: str) -> _Named:
     matches = sorted(map(os.path.abspath, glob.iglob(pattern, recursive=True)))
     if not matches:
         raise InputError(f"No file matches {source}. Check the path.")
-    return _Named(os.path.commonpath([os.path.abspath(_fixed_part(pattern)), *matches]), matches)
+    return _Argument(os.path.commonpath([os.path.abspath(_fixed_part(pattern)), *matches]), matches)
 
 
-class _Walk:
+class _FolderWalk:
     def __init__(self, inputs: Inputs, dest: Store | None) -> None:
         self._inputs = inputs
         self._dest = dest.url if dest and not dest.remote else None
@@ -202,11 +202,11 @@ def _find_remote(sources: Sequence[str], dest: Store | None, options: StorageOpt
     return inputs
 
 
-def _list_remote(source: str, options: StorageOptions) -> tuple[_Named, Sequence[ObjectInfo]]:
+def _list_remote(source: str, options: StorageOptions) -> tuple[_Argument, Sequence[ObjectInfo]]:
     if source.count("/") > 2:
         store, name = open_object(source, options)
         if found := store.stat(name):
-            return _Named(source.rpartition("/")[0], ()), [found]
+            return _Argument(source.rpartition("/")[0], ()), [found]
     base = _fixed_part(source)
     objects: Iterator[ObjectInfo] = open_store(base, options).list()
     if pattern := source[len(base) + 1 :]:
@@ -215,7 +215,7 @@ def _list_remote(source: str, options: StorageOptions) -> tuple[_Named, Sequence
     if not listed:
         shown = f"{open_store(base, options).url}/{pattern}".rstrip("/")
         raise InputError(f"There is no file at {shown}. Check the URL.")
-    return _Named(base, (), is_folder=not pattern), listed
+    return _Argument(base, (), is_folder=not pattern), listed
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:

@@ -9,12 +9,12 @@ from shardkit.sources.classes import CLASS_FIELD, ClassColumn
 from shardkit.sources.file_samples import (
     IMAGE_SUFFIXES,
     FileSamples,
-    Group,
-    Stems,
+    StemFiles,
+    StemSplitter,
     is_image,
     split_repeats,
 )
-from shardkit.sources.inputs import Inputs, first_few, is_paperwork, warn_of_left_out
+from shardkit.sources.inputs import Inputs, first_few, is_documentation, warn_of_left_out
 from shardkit.sources.labels.labeller import Labeller
 from shardkit.sources.labels.paths import LabelPaths, is_metadata, may_hold_labels
 from shardkit.sources.options import PackOptions
@@ -29,12 +29,12 @@ def recognise(inputs: Inputs, options: PackOptions) -> str | None:
     if options.labels:
         return "the files are images, and have labels" if _are_images(inputs, options) else None
     images, strays, folders = 0, 0, set()
-    for stem, group in Stems(inputs, options).groups():
+    for stem, group in StemSplitter(inputs, options).groups():
         pictures, others = _split_images(group)
         *above, _ = inputs.below(stem).split("/")
         if not pictures:
             names = (inputs.name(number) for number, _ in others)
-            strays += sum(not (is_paperwork(name) or is_metadata(name)) for name in names)
+            strays += sum(not (is_documentation(name) or is_metadata(name)) for name in names)
         elif len(above) != 1 or any(field == CLASS_FIELD for _, field in others):
             return None
         else:
@@ -48,9 +48,9 @@ def recognise(inputs: Inputs, options: PackOptions) -> str | None:
 def open_source(request: Request) -> Source:
     inputs, options = request.inputs, request.options
     paths = LabelPaths.find(request)
-    stems = Stems(inputs, options)
-    samples, strays = FileSamples(stems), []
-    for stem, group in stems.groups(without=paths.among_inputs):
+    splitter = StemSplitter(inputs, options)
+    samples, strays = FileSamples(splitter), []
+    for stem, group in splitter.groups(without=paths.among_inputs):
         pictures, others = _split_images(group)
         sides, unused = split_repeats(others) if pictures and others else ([], others)
         if unused:
@@ -72,13 +72,13 @@ def _are_images(inputs: Inputs, options: PackOptions) -> bool:
     others = [
         name
         for name in inputs.names()
-        if not (is_image(name) or is_paperwork(name) or may_hold_labels(name))
+        if not (is_image(name) or is_documentation(name) or may_hold_labels(name))
     ]
     most = _most_strays(len(inputs) - len(others))
     if len(others) <= most:
         return True
     # Masks may lie among the inputs, so a file counts as an image's wherever their stems lie.
-    split = Stems(inputs, options).split
+    split = StemSplitter(inputs, options).split
     stems = {split(name.rpartition("/")[2])[0] for name in filter(is_image, inputs.names())}
     return sum(split(name.rpartition("/")[2])[0] not in stems for name in others) <= most
 
@@ -87,7 +87,7 @@ def _most_strays(images: int) -> int:
     return max(images // 10, min(3, images // 2))
 
 
-def _split_images(group: Group) -> tuple[Group, Group]:
+def _split_images(group: StemFiles) -> tuple[StemFiles, StemFiles]:
     pictures = [file for file in group if file[1] in IMAGE_SUFFIXES]
     return pictures, [file for file in group if file[1] not in IMAGE_SUFFIXES]
 

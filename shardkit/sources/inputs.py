@@ -19,24 +19,32 @@ from shardkit.format.samples import check_sample_size
 from shardkit.storage.store import MissingObjectError, ObjectInfo, Store
 from shardkit.units import MiB, plural
 
-_PAPERWORK = ("readme", "license", "licence", "citation", "changelog", "notice", "_success")
-_PAPERWORK_SUFFIXES = (".md", ".rst", ".pdf", ".md5", ".sha256", ".crc")
+_DOCUMENTATION_STEMS = (
+    "readme",
+    "license",
+    "licence",
+    "citation",
+    "changelog",
+    "notice",
+    "_success",
+)
+_DOCUMENTATION_SUFFIXES = (".md", ".rst", ".pdf", ".md5", ".sha256", ".crc")
 _LFS_POINTER, _LFS_POINTER_BYTES = b"version https://git-lfs.github.com/spec/", 1024
 
 
 @dataclass(frozen=True, slots=True)
 class InputFile:
-    """A file that fails with an `InputError` which names it."""
+    """A file to read. Any failure to read it is an `InputError` that names it."""
 
     store: Store
     name: str
-    """The path below the folder that all inputs share: fit for a key or the manifest."""
+    """The path below the folder that all inputs share, for keys and the manifest."""
     listed: tuple[int, int] | None = None
     """The size and version of a remote file, which spares a request."""
 
     @property
     def url(self) -> str:
-        """The absolute path or the URL: fit for a message."""
+        """The absolute path or the URL, for messages."""
         return f"{self.store.url.removesuffix('/')}/{self.name}"
 
     def size(self) -> int:
@@ -80,7 +88,7 @@ class InputFile:
 
     @contextmanager
     def local_path(self) -> Iterator[str]:
-        """Yield a path, for a library that needs one. A remote file is fetched for the while."""
+        """Yield a path, for a library that needs one. A remote file is copied meanwhile."""
         if not self.store.remote:
             yield self.url
             return
@@ -148,7 +156,7 @@ class _RemoteFile(io.RawIOBase):
 
 
 class Inputs(Sequence[InputFile]):
-    """Files in the order that they were named, each folder's sorted. Millions take little room."""
+    """A compact list of files, in the order of the sources and sorted within each folder."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -229,7 +237,7 @@ class Inputs(Sequence[InputFile]):
         for name in map(str.lower, self.names()):
             if name.endswith(suffixes):
                 found = True
-            elif not is_paperwork(name):
+            elif not is_documentation(name):
                 return False
         return found
 
@@ -245,10 +253,10 @@ class Inputs(Sequence[InputFile]):
         return chosen
 
 
-def is_paperwork(name: str) -> bool:
+def is_documentation(name: str) -> bool:
     """Whether a file describes a dataset rather than being part of it."""
     name = name.rpartition("/")[2].lower()
-    return name.partition(".")[0] in _PAPERWORK or name.endswith(_PAPERWORK_SUFFIXES)
+    return name.partition(".")[0] in _DOCUMENTATION_STEMS or name.endswith(_DOCUMENTATION_SUFFIXES)
 
 
 def sort_key(name: str) -> str:

@@ -9,11 +9,11 @@ from shardkit.extras import require
 from shardkit.progress import Progress
 from shardkit.sources import hf
 from shardkit.sources.classes import warn_of_no_classes
+from shardkit.sources.earlier_packs import leave_out_datasets
 from shardkit.sources.finding import find_inputs
 from shardkit.sources.image_check import with_image_check
 from shardkit.sources.inputs import Inputs
 from shardkit.sources.labels.paths import RECORD_SUFFIXES
-from shardkit.sources.nested import leave_out_datasets
 from shardkit.sources.options import PackOptions, flag
 from shardkit.sources.protocols import Request, Source
 from shardkit.sources.uncommitted import leave_out_uncommitted
@@ -52,14 +52,14 @@ _MODULES = {
 }
 
 
-class Kind(Protocol):
+class InputKind(Protocol):
     def recognise(self, inputs: Inputs, options: PackOptions) -> str | None: ...
 
     def open_source(self, request: Request) -> Source: ...
 
 
-def _load(name: str) -> Kind:
-    return cast(Kind, import_module(f"shardkit.sources.{_MODULES[name]}"))
+def _load(name: str) -> InputKind:
+    return cast(InputKind, import_module(f"shardkit.sources.{_MODULES[name]}"))
 
 
 def check_from(options: PackOptions) -> None:

@@ -18,7 +18,7 @@ _MOST_DEFAULT_WORKERS = 16
 
 @dataclass(frozen=True, slots=True)
 class PackOptions:
-    """Only the form of a source's own options is checked here; their meaning is that source's."""
+    """The types of all options are checked here. Each source checks what its own options mean."""
 
     from_: str = "auto"
     shard_size: int = 256 * MB
@@ -90,7 +90,7 @@ class PackOptions:
 
     @property
     def block_bytes(self) -> int:
-        """The uncompressed size that a block passes only when it is a single sample."""
+        """The most that a block holds uncompressed, unless it is one larger sample."""
         return max(1, min(self.block_size, self.shard_size // _BLOCKS_IN_SMALLEST_SHARD))
 
     @property

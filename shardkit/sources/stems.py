@@ -5,7 +5,7 @@ from itertools import count
 
 
 def stem_of(name: str, suffixes: Sequence[str]) -> str:
-    """Drop the longest of the suffixes, and whatever a manifest could not hold."""
+    """Drop the longest of the suffixes, and replace characters that are not valid Unicode."""
     suffix = max(filter(name.lower().endswith, suffixes), key=len, default="")
     return (name[: len(name) - len(suffix)] or name).encode(errors="replace").decode()
 

@@ -24,7 +24,7 @@ _EXPORT = "Export its current version as plain Parquet, and pack that."
 
 
 def leave_out_uncommitted(inputs: Inputs) -> None:
-    """They would repeat rows, or bring deleted ones back."""
+    """Remove such files from the inputs, as they would repeat rows or bring deleted ones back."""
     names = list(inputs.names_with_part("_"))
     own = list(filter(_BOOKKEEPING.search, names))
     stale = {*filter(_STAGED.search, names), *_uncommitted_by_spark(inputs, own)}

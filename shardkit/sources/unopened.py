@@ -8,7 +8,7 @@ from itertools import islice
 
 from shardkit.errors import warn
 from shardkit.sources.file_samples import FileSamples
-from shardkit.sources.inputs import InputFile, is_paperwork
+from shardkit.sources.inputs import InputFile, is_documentation
 from shardkit.sources.jsonl.parts import first_records
 
 _AS_JSONL = "For a sample a record, pass --from jsonl"
@@ -28,7 +28,7 @@ _SAMPLES_TO_LOOK_AT, _FILES_TO_OPEN = 1000, 3
 def warn_of_unopened(samples: FileSamples, maybe_labels: Sequence[str]) -> None:
     """Warn if half of the samples or more are such files, or if one may label the others."""
     first = [samples.names(n) for n in range(min(len(samples), _SAMPLES_TO_LOOK_AT))]
-    first = [names for names in first if not all(map(is_paperwork, names))]
+    first = [names for names in first if not all(map(is_documentation, names))]
     found = [names for names in first if all(map(_advice, names))]
     label_file = _label_file(samples, maybe_labels)
     if found and 2 * len(found) >= len(first) + bool(label_file):

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from shardkit.errors import InputError
-from shardkit.scratch import Scratch
+from shardkit.scratch import ScratchFile
 from shardkit.sources.inputs import InputFile
 from shardkit.storage.store import MissingObjectError, ObjectInfo, Store
 from shardkit.units import MiB
@@ -31,7 +31,7 @@ _UNREADABLE = {
 }
 
 
-class Member(NamedTuple):
+class ZipMember(NamedTuple):
     archive: int
     start: int
     """Where its local header is."""
@@ -55,8 +55,8 @@ class MemberTable:
         self._values.extend(member)
         return len(self._values) - len(member)
 
-    def __getitem__(self, row: int) -> Member:
-        return Member._make(self._values[row : row + len(Member._fields)])
+    def __getitem__(self, row: int) -> ZipMember:
+        return ZipMember._make(self._values[row : row + len(ZipMember._fields)])
 
 
 class ZipStore(Store):
@@ -109,12 +109,12 @@ class ZipStore(Store):
     def delete(self, name: str) -> None:
         self.write(name, b"")
 
-    def _member(self, name: str) -> Member:
+    def _member(self, name: str) -> ZipMember:
         if (row := self._rows.get(name)) is None:
             raise MissingObjectError(f"{self.url}/{name} does not exist.")
         return self._table[row]
 
-    def _read_small(self, member: Member) -> bytes:
+    def _read_small(self, member: ZipMember) -> bytes:
         """Read in one request. `zipfile` takes several, under a lock."""
         stored = self._stored(member, min(member.stop - member.start, 2 * _SMALL_BYTES))
         try:
@@ -128,7 +128,7 @@ class ZipStore(Store):
         return content
 
     @contextmanager
-    def _open(self, member: Member) -> Iterator[zipfile.ZipExtFile]:
+    def _open(self, member: ZipMember) -> Iterator[zipfile.ZipExtFile]:
         if member.method in _UNREADABLE:
             raise OSError(f"{_UNREADABLE[member.method]}, so extract the zip first")
         info = zipfile.ZipInfo()
@@ -144,10 +144,10 @@ class ZipStore(Store):
             checksum = isinstance(error, zipfile.BadZipFile) and "CRC" in str(error)
             raise self._damaged(member, "it fails its checksum" if checksum else error) from None
 
-    def _data_start(self, member: Member) -> int:
+    def _data_start(self, member: ZipMember) -> int:
         return member.start + _header_bytes(self._stored(member, _LOCAL_HEADER.size))
 
-    def _stored(self, member: Member, size: int) -> memoryview:
+    def _stored(self, member: ZipMember, size: int) -> memoryview:
         """Return the zip's bytes from a member's header on."""
         archive, size = self.archives[member.archive], max(0, size)
         if archive.store.remote or len(self.archives) > _MOST_KEPT_OPEN:
@@ -157,7 +157,7 @@ class ZipStore(Store):
             os.pread(self._held.descriptor(member.archive, archive), size, member.start)
         )
 
-    def _check_large(self, name: str, member: Member) -> int:
+    def _check_large(self, name: str, member: ZipMember) -> int:
         """Read a member whole, and return where its content starts: in the zip, or the scratch."""
         held, is_stored = self._held, member.method == zipfile.ZIP_STORED
         start = held.end
@@ -167,7 +167,7 @@ class ZipStore(Store):
                     held.end += held.scratch(f"{self.url}/{name}").write(chunk, held.end)
         return self._data_start(member) if is_stored else start
 
-    def _damaged(self, member: Member, reason: object) -> OSError:
+    def _damaged(self, member: ZipMember, reason: object) -> OSError:
         """`InputFile` turns an `OSError` into a message that names the member."""
         return OSError(f"{self.archives[member.archive].url} is damaged there ({reason})")
 
@@ -181,7 +181,7 @@ class _OpenFiles:
         """Where the checked content of each large member is."""
         self.end = 0
         self._descriptors: dict[int, int] = {}
-        self._scratch: Scratch | None = None
+        self._scratch: ScratchFile | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
@@ -193,9 +193,9 @@ class _OpenFiles:
             self._descriptors[number] = opened
         return self._descriptors[number]
 
-    def scratch(self, url: str) -> Scratch:
+    def scratch(self, url: str) -> ScratchFile:
         if self._scratch is None:
-            self._scratch = Scratch(url)
+            self._scratch = ScratchFile(url)
             weakref.finalize(self, self._scratch.close)
         return self._scratch
 

@@ -135,7 +135,7 @@ def _clean_name(name: str, file: InputFile) -> str:
 
 
 def _entries(stored: BinaryIO, number: int) -> Iterator[tuple[str, tuple[int, ...]]]:
-    """Yield each name with the values of its `Member`, in the order of the file."""
+    """Yield each name with the values of its `ZipMember`, in the order of the file."""
     try:
         # macOS writes UTF-8 without the flag that says so.
         archive = zipfile.ZipFile(stored, metadata_encoding="utf-8")

@@ -27,10 +27,10 @@ def advise_for_table(inputs: Inputs) -> None:
         return
     with suppress(InputError):  # Packing the table will say what is wrong.
         require("table", "pyarrow", purpose="")
-        from shardkit.sources.hf.features import Features, open_parquet
+        from shardkit.sources.hf.features import HfFeatures, open_parquet
 
         with open_parquet(file) as parquet:
-            features = Features.of(parquet.schema_arrow)
+            features = HfFeatures.of(parquet.schema_arrow)
         if special := [*features.media, *features.class_labels]:
             warn(
                 f"{file.name} is packed as a table, with Hugging Face's column {special[0]!r} as "

@@ -41,7 +41,7 @@ _KNOWN_SUFFIXES = IMAGE_SUFFIXES | {"opus", "mov", *_SIGNATURES}
 
 
 @dataclass(frozen=True, slots=True)
-class Features:
+class HfFeatures:
     columns: Sequence[str]
     media: Sequence[str]
     """The columns that hold a file, or a list of files, as `bytes` and `path`."""

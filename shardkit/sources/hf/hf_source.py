@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from shardkit.errors import InputError, UsageError, warn
 from shardkit.format.samples import Record
 from shardkit.format.values import to_key
-from shardkit.sources.classes import CLASS_FIELD, Classes, ClassNumbering, class_name, no_class
-from shardkit.sources.hf.features import Features, open_parquet, suffix_of
+from shardkit.sources.classes import CLASS_FIELD, ClassList, ClassNumbering, class_name, no_class
+from shardkit.sources.hf.features import HfFeatures, open_parquet, suffix_of
 from shardkit.sources.inputs import InputFile, first_few
 from shardkit.sources.json_rows import as_tag, json_rows, python_values
 from shardkit.sources.jsonl.fields import FIELD as RECORD_FIELD
@@ -31,7 +31,7 @@ _SPLIT = re.compile(r"(?:^|/)(train|validation|test)(?:[-/]|\.parquet$)")
 class HfFile:
     file: InputFile
     stem: str
-    features: Features
+    features: HfFeatures
     class_column: str | None
 
     def class_of(self, value: Any) -> str | None:
@@ -44,7 +44,7 @@ class HfFile:
         return names[value] if type(value) is int and 0 <= value < len(names) else ""
 
 
-class RowGroup(NamedTuple):
+class HfRowGroup(NamedTuple):
     origin: HfFile
     number: int
     first_row: int
@@ -52,7 +52,7 @@ class RowGroup(NamedTuple):
     batch_rows: int
 
 
-class HfSource(OrderedSource[RowGroup]):
+class HfSource(OrderedSource[HfRowGroup]):
     def __init__(self, files: Sequence[InputFile], request: Request) -> None:
         numbering = ClassNumbering(request)
         self._options = request.options
@@ -60,7 +60,7 @@ class HfSource(OrderedSource[RowGroup]):
         self.stamp = b"".join(file.stamp() for file in files)
         taken = request.base.source.get("files", []) if request.base else []
         stems = distinct_stems((file.name for file in files), PARQUET_SUFFIXES, taken)
-        self.parts: list[RowGroup] = []
+        self.parts: list[HfRowGroup] = []
         found: set[str] = set()
         declared: dict[str, None] = {}
         for survey in request.map(
@@ -73,7 +73,7 @@ class HfSource(OrderedSource[RowGroup]):
                 found |= survey.classes
                 origin = survey.groups[0].origin
                 declared |= dict.fromkeys(origin.features.class_labels.get(origin.class_column, ()))
-        self._classes: Classes
+        self._classes: ClassList
         if declared:
             self._classes = numbering.of_names(found, [*declared, *sorted(found)])
         else:
@@ -82,10 +82,10 @@ class HfSource(OrderedSource[RowGroup]):
         self.about = replace(about, metadata={**about.metadata, "files": [*taken, *stems]})
         _warn_of_splits(files)
 
-    def size(self, part: RowGroup) -> int:
+    def size(self, part: HfRowGroup) -> int:
         return part.stored_bytes
 
-    def records(self, part: RowGroup, log: Log) -> Iterator[Record]:
+    def records(self, part: HfRowGroup, log: Log) -> Iterator[Record]:
         origin = part.origin
         for number, row in enumerate(_rows(part, log), part.first_row):
             try:
@@ -122,7 +122,7 @@ class HfRow(NamedTuple):
     """The columns that become no field of their own."""
 
 
-def _rows(part: RowGroup, log: Log) -> Iterator[HfRow]:
+def _rows(part: HfRowGroup, log: Log) -> Iterator[HfRow]:
     features, class_column = part.origin.features, part.origin.class_column
     own = {*features.media, class_column if class_column in features.class_labels else None}
     try:
@@ -154,7 +154,7 @@ def _media_fields(column: str, value: Any, is_named: bool) -> Iterator[tuple[str
 
 
 class HfSurvey(NamedTuple):
-    groups: list[RowGroup]
+    groups: list[HfRowGroup]
     classes: set[str]
 
 
@@ -163,7 +163,7 @@ def _survey(options: PackOptions, named: tuple[InputFile, str]) -> HfSurvey | st
     file, stem = named
     try:
         with open_parquet(file) as parquet:
-            features = Features.of(parquet.schema_arrow)
+            features = HfFeatures.of(parquet.schema_arrow)
             origin = HfFile(file, stem, features, _class_column(file, features, options))
             values: set[str | None] = set()
             if origin.class_column:
@@ -176,7 +176,7 @@ def _survey(options: PackOptions, named: tuple[InputFile, str]) -> HfSurvey | st
         return str(error)
 
 
-def _class_column(file: InputFile, features: Features, options: PackOptions) -> str | None:
+def _class_column(file: InputFile, features: HfFeatures, options: PackOptions) -> str | None:
     """Check the columns that the options name, and return the one with the class."""
     if len({name.lower() for name in features.media}) < len(features.media) or len(
         set(features.columns)
@@ -195,13 +195,13 @@ def _class_column(file: InputFile, features: Features, options: PackOptions) -> 
     )
 
 
-def _row_groups(origin: HfFile, footer: Any) -> Iterator[RowGroup]:
+def _row_groups(origin: HfFile, footer: Any) -> Iterator[HfRowGroup]:
     first_row = 0
     for number in range(footer.num_row_groups):
         group = footer.row_group(number)
         stored = sum(group.column(n).total_compressed_size for n in range(group.num_columns))
         fitting = _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size)
-        yield RowGroup(origin, number, first_row, stored, max(1, min(fitting, _MOST_BATCH_ROWS)))
+        yield HfRowGroup(origin, number, first_row, stored, max(1, min(fitting, _MOST_BATCH_ROWS)))
         first_row += group.num_rows
 
 

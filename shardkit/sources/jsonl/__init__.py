@@ -8,7 +8,7 @@ from typing import Any
 from shardkit.errors import InputError, warn
 from shardkit.format.samples import Record
 from shardkit.sources.compressed import with_compressed
-from shardkit.sources.inputs import InputFile, Inputs, is_paperwork
+from shardkit.sources.inputs import InputFile, Inputs, is_documentation
 from shardkit.sources.jsonl.fields import FIELD, RecordFields
 from shardkit.sources.jsonl.parsing import BadRecord
 from shardkit.sources.jsonl.parts import JsonLayout, JsonPart, first_records, parts_of
@@ -75,7 +75,7 @@ def _select(inputs: Inputs, encoding: str | None) -> list[InputFile]:
         return inputs.select(partial(_holds_records, encoding), "file of JSON records")
     if inputs.folders and any(map(is_json, inputs)):
         return inputs.select(is_json, "JSON file")
-    return inputs.select(lambda file: is_json(file) or not is_paperwork(file.name), "JSON file")
+    return inputs.select(lambda file: is_json(file) or not is_documentation(file.name), "JSON file")
 
 
 def _holds_records(encoding: str | None, file: InputFile) -> bool:

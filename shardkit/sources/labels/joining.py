@@ -12,7 +12,7 @@ from shardkit.extras import require
 from shardkit.format.index import Tag
 from shardkit.sources.classes import ClassColumn, class_name, no_class
 from shardkit.sources.file_samples import FileSamples
-from shardkit.sources.inputs import InputFile, Inputs, first_few, is_paperwork
+from shardkit.sources.inputs import InputFile, Inputs, first_few, is_documentation
 from shardkit.sources.json_rows import as_tag
 from shardkit.sources.jsonl import is_json
 from shardkit.sources.jsonl.fields import FIELD as RECORD_FIELD
@@ -25,7 +25,7 @@ NO_LABEL, REJECTED = -1, -2
 """In place of a label's number. What is wrong with a rejected sample has been reported."""
 
 
-class Join:
+class JoinedLabels:
     """The number of each sample's label."""
 
     what: str
@@ -40,14 +40,14 @@ class Join:
 
 
 @dataclass(frozen=True, slots=True)
-class Matcher:
+class LabelMatcher:
     """What a join needs while it is made, and not afterwards."""
 
     samples: FileSamples
     index: NameIndex
     log: Log
 
-    def reject(self, join: Join, found: Sequence[int], place: str, name: str) -> None:
+    def reject(self, join: JoinedLabels, found: Sequence[int], place: str, name: str) -> None:
         """Report a label that fits no sample, several, or one that has its label already."""
         samples = self.samples
         if not found:
@@ -63,7 +63,7 @@ class Matcher:
             join.numbers[found[0]] = REJECTED
 
 
-class Records(Join):
+class RecordLabels(JoinedLabels):
     """Each sample's record, class and tags. A million take little more room than their text."""
 
     what = "record"
@@ -83,7 +83,7 @@ class Records(Join):
         number = self.numbers[position]
         return bytes(self._json[self._ends[number] : self._ends[number + 1]])
 
-    def read(self, file: InputFile, folder: str, matcher: Matcher) -> None:
+    def read(self, file: InputFile, folder: str, matcher: LabelMatcher) -> None:
         """Add the records of `file`, whose names may start from `folder` among the inputs."""
         find, numbers = matcher.index.find, self.numbers
         for batch in self._batches(file, matcher.log):
@@ -138,10 +138,10 @@ def _tags(name: str, values: Sequence[Any], problems: dict[int, str]) -> Iterato
         yield seen.setdefault(tag, tag) if isinstance(tag, str) else tag
 
 
-class Masks(Join):
+class MaskLabels(JoinedLabels):
     what = "mask"
 
-    def __init__(self, folder: Inputs, matcher: Matcher) -> None:
+    def __init__(self, folder: Inputs, matcher: LabelMatcher) -> None:
         super().__init__(len(matcher.samples))
         self.folder = folder
         self.fields = set()
@@ -153,7 +153,7 @@ class Masks(Join):
             if len(found) == 1 and self.numbers[found[0]] == NO_LABEL:
                 self.numbers[found[0]] = number
                 self.fields.add(self.field(name))
-            elif found or not (is_paperwork(name) or name.endswith("classes.txt")):
+            elif found or not (is_documentation(name) or name.endswith("classes.txt")):
                 matcher.reject(self, found, folder[number].url, stem)
 
     def field(self, name: str) -> str:

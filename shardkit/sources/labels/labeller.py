@@ -9,10 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.errors import InputError, UsageError, warn
-from shardkit.sources.classes import CLASS_FIELD, ClassColumn, Classes, ClassNumbering
+from shardkit.sources.classes import CLASS_FIELD, ClassColumn, ClassList, ClassNumbering
 from shardkit.sources.file_samples import FileSamples, is_image
-from shardkit.sources.inputs import InputFile, first_few, is_paperwork, warn_of_left_out
-from shardkit.sources.labels.joining import REJECTED, Join, Masks, Matcher, Records
+from shardkit.sources.inputs import InputFile, first_few, is_documentation, warn_of_left_out
+from shardkit.sources.labels.joining import (
+    REJECTED,
+    JoinedLabels,
+    LabelMatcher,
+    MaskLabels,
+    RecordLabels,
+)
 from shardkit.sources.labels.matching import NameIndex
 from shardkit.sources.labels.paths import LabelPaths, is_metadata, may_hold_labels, names_among
 from shardkit.sources.labels.samples import FileSource
@@ -40,8 +46,8 @@ class Labeller:
     ) -> None:
         """`lone_files` belong to no other file's sample, and may be Hugging Face's metadata."""
         self.numbering = ClassNumbering(request)
-        self.records: Records | None = None
-        self.masks: Masks | None = None
+        self.records: RecordLabels | None = None
+        self.masks: MaskLabels | None = None
         self.metadata: Collection[str] = ()
         """The names of the inputs that were read as labels without a flag."""
         self._request, self._samples = request, samples
@@ -51,13 +57,13 @@ class Labeller:
         asked = _record_options(request.options, bool(paths.record_files or metadata))
         request.snapshot.add(InputFile(samples.inputs.store, n) for _, n in samples.all_names())
         request.snapshot.add(paths.masks or ())
-        matcher = Matcher(samples, NameIndex(samples), request.log)
+        matcher = LabelMatcher(samples, NameIndex(samples), request.log)
         if paths.record_files:
             self.records = self._read(paths.record_files, matcher)
         elif metadata:
             self.records = self._read_metadata(metadata, matcher, must_fit=bool(asked))
         if paths.masks:
-            self.masks = Masks(paths.masks, matcher)
+            self.masks = MaskLabels(paths.masks, matcher)
         for join in filter(None, (self.records, self.masks)):
             self._keep_labelled(join)
         if moved := matcher.index.moved:
@@ -90,26 +96,26 @@ class Labeller:
         classes = self.numbering.of_values(column.names_at(rows))
         return self._source(classes, column.numbers_at(rows, classes))
 
-    def source_with(self, classes: Classes, column: ClassColumn) -> FileSource:
+    def source_with(self, classes: ClassList, column: ClassColumn) -> FileSource:
         """Return the samples, with the classes that `column` has for them."""
         return self._source(classes, column.numbers_at(self.kept, classes))
 
-    def _source(self, classes: Classes, numbers: Sequence[int] | None) -> FileSource:
+    def _source(self, classes: ClassList, numbers: Sequence[int] | None) -> FileSource:
         about = classes.about([*self.notes, *(self.records.notes if self.records else ())])
         kept = array("q", self.kept.tobytes())
         return FileSource(self._samples, kept, numbers, self.records, self.masks, about)
 
-    def _read(self, files: Sequence[InputFile], matcher: Matcher) -> Records:
+    def _read(self, files: Sequence[InputFile], matcher: LabelMatcher) -> RecordLabels:
         self._request.snapshot.add(files)
-        records = Records(len(self._samples), self._request.options)
+        records = RecordLabels(len(self._samples), self._request.options)
         for file in files:
             name = next(names_among(self._samples.inputs, file.store, [file.name]), "")
             records.read(file, name[: name.rfind("/") + 1], matcher)
         return records
 
     def _read_metadata(
-        self, names: Sequence[str], matcher: Matcher, must_fit: bool
-    ) -> Records | None:
+        self, names: Sequence[str], matcher: LabelMatcher, must_fit: bool
+    ) -> RecordLabels | None:
         """Read Hugging Face's metadata. Unless it must fit, it is used only if it does."""
         files = [InputFile(self._samples.inputs.store, name) for name in names]
         self.metadata = set(names)
@@ -118,7 +124,7 @@ class Labeller:
             self.notes.append(f"The labels are from {first_few(names)}.")
         return records
 
-    def _try(self, files: Sequence[InputFile], matcher: Matcher) -> Records | None:
+    def _try(self, files: Sequence[InputFile], matcher: LabelMatcher) -> RecordLabels | None:
         trial = Log(skip_bad=True)
         try:
             records = self._read(files, replace(matcher, log=trial))
@@ -137,7 +143,7 @@ class Labeller:
             matcher.log.warn(message)
         return records
 
-    def _first_misfit(self, records: Records, trial: Log) -> str | None:
+    def _first_misfit(self, records: RecordLabels, trial: Log) -> str | None:
         if clash := next(self._samples.with_fields(records.fields), None):
             return f"{clash[1]} would be replaced by a record."
         unlabelled, _ = self._unlabelled(records)
@@ -147,7 +153,7 @@ class Labeller:
             return trial.skipped[0]
         return f"{self._samples.url(unlabelled[0])} has no record."
 
-    def _keep_labelled(self, join: Join) -> None:
+    def _keep_labelled(self, join: JoinedLabels) -> None:
         samples = self._samples
         unlabelled, extras = self._unlabelled(join)
         for position in unlabelled:
@@ -161,7 +167,7 @@ class Labeller:
             url = f"{samples.inputs.store.url}/{name}"
             self.leave_out(position, f"{url} would be replaced by its sample's {join.what}.")
 
-    def _unlabelled(self, join: Join) -> tuple[list[int], list[int]]:
+    def _unlabelled(self, join: JoinedLabels) -> tuple[list[int], list[int]]:
         """Return the samples that lack a label, and apart from them those like a README."""
         samples = self._samples
         lacking: list[int] = []
@@ -188,13 +194,15 @@ def _record_options(options: PackOptions, has_records: bool) -> list[str]:
 class _NeedsLabel:
     """Whether a file needs a label. One that may describe the data does if others like it have."""
 
-    def __init__(self, samples: FileSamples, join: Join) -> None:
+    def __init__(self, samples: FileSamples, join: JoinedLabels) -> None:
         self._samples, self._join = samples, join
 
     def __call__(self, name: str) -> bool:
         if is_metadata(name):
             return False
-        describes = is_paperwork(name) or may_hold_labels(name) or name.endswith(_PROJECT_SUFFIXES)
+        describes = (
+            is_documentation(name) or may_hold_labels(name) or name.endswith(_PROJECT_SUFFIXES)
+        )
         return is_image(name) or not describes or self._samples.split(name)[1] in self._labelled
 
     @cached_property

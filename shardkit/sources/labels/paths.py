@@ -10,7 +10,7 @@ from shardkit.sources.classes import find_classes_file
 from shardkit.sources.compressed import with_compressed
 from shardkit.sources.file_samples import is_image
 from shardkit.sources.finding import find_inputs
-from shardkit.sources.inputs import InputFile, Inputs, is_paperwork
+from shardkit.sources.inputs import InputFile, Inputs, is_documentation
 from shardkit.sources.protocols import Request
 from shardkit.storage.store import Store
 
@@ -42,7 +42,7 @@ class LabelPaths:
             paths.among_inputs.update(names_among(request.inputs, found.store, found.names()))
             if _holds_records(found):
                 paths.record_files += [
-                    f for f in found if len(found) == 1 or not is_paperwork(f.name)
+                    f for f in found if len(found) == 1 or not is_documentation(f.name)
                 ]
             else:
                 paths.masks = found

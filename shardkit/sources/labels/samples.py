@@ -8,7 +8,7 @@ from shardkit.format.samples import Record
 from shardkit.sources.classes import CLASS_FIELD
 from shardkit.sources.file_samples import FileSamples
 from shardkit.sources.jsonl.fields import FIELD as RECORD_FIELD
-from shardkit.sources.labels.joining import Masks, Records
+from shardkit.sources.labels.joining import MaskLabels, RecordLabels
 from shardkit.sources.protocols import About, PositionalSource
 
 
@@ -18,8 +18,8 @@ class FileSource(PositionalSource):
     kept: Sequence[int]
     """The samples of `files` that are packed. A position here is one in this list."""
     class_numbers: Sequence[int] | None
-    records: Records | None
-    masks: Masks | None
+    records: RecordLabels | None
+    masks: MaskLabels | None
     about: About = field(default_factory=About)
 
     def __len__(self) -> int:

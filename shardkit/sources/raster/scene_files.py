@@ -5,7 +5,7 @@ from itertools import islice
 
 from shardkit.errors import InputError
 from shardkit.sources import images
-from shardkit.sources.inputs import InputFile, Inputs, first_few, is_paperwork, warn_of_left_out
+from shardkit.sources.inputs import InputFile, Inputs, first_few, is_documentation, warn_of_left_out
 from shardkit.sources.options import PackOptions
 from shardkit.sources.protocols import Log
 from shardkit.sources.raster import envi
@@ -81,7 +81,7 @@ def scene_files(inputs: Inputs, log: Log, others_too: tuple[str, ...] = ()) -> l
             strays.append(file)
     if not scenes:
         # These are tried by their content, and what is wrong with each is said.
-        return [file for file in strays if not is_paperwork(file.name)]
+        return [file for file in strays if not is_documentation(file.name)]
     headers = {name.rpartition(".")[0] + ".hdr" for name in scenes}
     warn_of_left_out([file.name for file in strays if file.name not in headers], "no raster")
     return list(scenes.values())

@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from shardkit.scratch import Scratch
+from shardkit.scratch import ScratchFile
 from shardkit.sources.raster.raster import Pixels, Raster, Read, Shape, Window, as_slice, cut
 from shardkit.sources.raster.raw import RawLayout
 from shardkit.units import MiB
@@ -26,7 +26,7 @@ def staged(raster: Raster, rows: range, columns: range) -> Iterator[Read]:
             values = read(region)
             yield lambda window: values[tuple(map(as_slice, _within(region, window)))]
         else:
-            with Scratch(raster.file.url) as scratch:
+            with ScratchFile(raster.file.url) as scratch:
                 layout = _copy(raster, read, region, scratch)
                 yield lambda window: layout.read(scratch.descriptor, _within(region, window))
 
@@ -36,7 +36,7 @@ def _within(region: Window, window: Window) -> Window:
     return Window(*(range(each.start - of.start, each.stop - of.start) for each, of in pairs))
 
 
-def _copy(raster: Raster, read: Read, region: Window, scratch: Scratch) -> RawLayout:
+def _copy(raster: Raster, read: Read, region: Window, scratch: ScratchFile) -> RawLayout:
     """Write the region band after band, from slabs of whole chunks."""
     layout = RawLayout.packed(Shape(*map(len, region)), raster.dtype, 0, "chw")
     for slab in map(Window._make, product(*map(cut, region, _slab_shape(raster, layout.shape)))):

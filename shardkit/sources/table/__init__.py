@@ -6,7 +6,7 @@ anything is written. The second pass converts the rows, mixes them and cuts them
 
 from shardkit.extras import require
 from shardkit.sources.compressed import with_compressed
-from shardkit.sources.inputs import InputFile, Inputs, is_paperwork
+from shardkit.sources.inputs import InputFile, Inputs, is_documentation
 from shardkit.sources.options import PackOptions
 from shardkit.sources.protocols import Request, Source
 
@@ -39,6 +39,6 @@ def _tables(inputs: Inputs) -> list[InputFile]:
     def is_table(file: InputFile) -> bool:
         if file.name.lower().endswith(_SUFFIXES):
             return True
-        return not (by_name or is_paperwork(file.name) or file.name.endswith(_SPARK_SUMMARIES))
+        return not (by_name or is_documentation(file.name) or file.name.endswith(_SPARK_SUMMARIES))
 
     return inputs.select(is_table, "table")

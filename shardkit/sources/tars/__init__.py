@@ -7,7 +7,7 @@ from shardkit.format.manifest import MANIFEST_NAME
 from shardkit.format.samples import Record
 from shardkit.sources.compressed import TAR_SUFFIXES
 from shardkit.sources.dataset import open_table
-from shardkit.sources.inputs import InputFile, Inputs, is_paperwork, warn_of_left_out
+from shardkit.sources.inputs import InputFile, Inputs, is_documentation, warn_of_left_out
 from shardkit.sources.options import PackOptions
 from shardkit.sources.protocols import Log, OrderedSource, Request, Source
 from shardkit.sources.tars.archive import is_archive, open_archive
@@ -55,7 +55,7 @@ def _may_be_archive(file: InputFile) -> bool:
     name = file.name.lower()
     if name.endswith(TAR_SUFFIXES):
         return True
-    return not name.endswith(_COMPANIONS) and not is_paperwork(name) and is_archive(file)
+    return not name.endswith(_COMPANIONS) and not is_documentation(name) and is_archive(file)
 
 
 class TarRecords(OrderedSource[TarFile]):

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from shardkit.errors import InputError
 from shardkit.format.tar import END_OF_ARCHIVE, RECORD
-from shardkit.scratch import Scratch
+from shardkit.scratch import ScratchFile
 from shardkit.sources.compressed import is_compressed, open_decompressed, read_head
 from shardkit.sources.inputs import InputFile
 from shardkit.sources.protocols import Log
@@ -165,7 +165,7 @@ def _seekable(file: InputFile, stack: ExitStack) -> BinaryIO:
             raise InputError(f"{file.url} is not a tar archive: it {found}.")
         if not file.store.remote and not is_compressed(file):
             return stack.enter_context(file.open())
-        scratch = stack.enter_context(Scratch(file.url))
+        scratch = stack.enter_context(ScratchFile(file.url))
         size = scratch.write(head, 0)
         while chunk := stream.read(MiB):
             size += scratch.write(chunk, size)

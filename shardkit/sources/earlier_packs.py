@@ -7,13 +7,13 @@ from shardkit.format.manifest import MANIFEST_NAME, PACK_JOURNAL_NAME
 from shardkit.format.shard import SHARD_NAME
 from shardkit.shards.manifest import find_manifest
 from shardkit.sources.compressed import TAR_SUFFIXES
-from shardkit.sources.inputs import Inputs, first_few, is_paperwork
+from shardkit.sources.inputs import Inputs, first_few, is_documentation
 from shardkit.sources.options import PackOptions
 from shardkit.storage.store import Store
 
 
 def leave_out_datasets(inputs: Inputs, options: PackOptions) -> None:
-    """They would repeat the samples beside them, or become a class and shift the others' numbers.
+    """Remove such datasets from the inputs, as they would repeat samples or become a class.
 
     A dataset that was named stays, and so do those in a source folder with nothing else to pack.
     """
@@ -56,7 +56,7 @@ def _shards_by_folder(inputs: Inputs) -> dict[str, list[str]]:
 def _is_data(name: str, options: PackOptions) -> bool:
     if options.from_ == "tars":
         return name.lower().endswith(TAR_SUFFIXES)
-    return not is_paperwork(name)
+    return not is_documentation(name)
 
 
 def _is_dataset(store: Store, folder: str) -> bool:
