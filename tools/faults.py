@@ -39,7 +39,9 @@ class Request:
 
     @property
     def operation(self) -> str:
-        """get, head, put, delete, list; create, part, complete, abort, list_uploads, list_parts."""
+        """get, head, put, copy, delete, list; create, part, complete, abort and two list_*."""
+        if "x-amz-copy-source" in self.headers:
+            return "copy"
         if "uploadId" in self.query:
             names = {"PUT": "part", "POST": "complete", "DELETE": "abort"}
             return names.get(self.method, "list_parts")
@@ -138,6 +140,17 @@ class Hold(Fault):
 
     def answer(self, request: Request, body: bytes) -> Reply:
         return Reply(0, delivered=None, then_hang=True)
+
+
+@dataclass(frozen=True)
+class HoldUntil(Fault):
+    """The request is read, and passed on once `wait` returns, even if its client has died."""
+
+    wait: Callable[[], object]
+
+    def on_request(self, request: Request, body: bytes) -> bytes:
+        self.wait()
+        return body
 
 
 class FlipRequest(Fault):

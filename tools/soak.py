@@ -67,13 +67,14 @@ class _Trial:
         self._files = {path.name: path.read_bytes() for path in (folder / "data").iterdir()}
 
     def run(self) -> Outcome:
-        for _ in range(self._chance.randint(0, 3)):
-            self._upload(kill_at=self._chance.randrange(25))
-            if _MANIFEST in self._stored():
-                self._check_shards()
-            if self._chance.random() < 0.3:
-                shutil.rmtree(self._folder / "cache", ignore_errors=True)
-        self._upload(kill_at=None)
+        with FaultProxy(self._s3.endpoint_url) as proxy:
+            for _ in range(self._chance.randint(0, 3)):
+                self._upload(proxy, kill_at=self._chance.randrange(32))
+                if _MANIFEST in self._stored():
+                    self._check_shards()
+                if self._chance.random() < 0.3:
+                    shutil.rmtree(self._folder / "cache/shardkit/uploads", ignore_errors=True)
+            self._upload(proxy, kill_at=None)
         stored = self._stored()
         if stored != self._files:
             self._outcome.problems.append("the stored bytes differ")
@@ -84,25 +85,25 @@ class _Trial:
             self._client.delete_object(Bucket=self._bucket, Key=self._prefix + name)
         return self._outcome
 
-    def _upload(self, kill_at: int | None) -> None:
+    def _upload(self, proxy: FaultProxy, kill_at: int | None) -> None:
         url = f"s3://{self._bucket}/{self._prefix}"
         command = [sys.executable, "-m", "shardkit", "upload", self._folder / "data", url]
-        with FaultProxy(self._s3.endpoint_url) as proxy:
-            proxy.rules.append(self._spoil)
-            proxy.inject(OpaqueETags(), times=None if self._opaque else 0)
-            proxy.inject(Do(self._check_shards), on="put", key=_MANIFEST, times=None)
-            if kill_at is not None:
-                proxy.inject(Do(lambda: process.kill()), after=kill_at)
-            environment = replace(self._s3, endpoint_url=proxy.url).child_environment()
-            process = subprocess.Popen(
-                [*command, *self._options],
-                env=environment | {"XDG_CACHE_HOME": str(self._folder / "cache")},
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
-                text=True,
-            )
-            said = process.communicate()[1]
-            proxy.wait_until_idle()
+        proxy.reset()
+        proxy.rules.append(self._spoil)
+        proxy.inject(OpaqueETags(), times=None if self._opaque else 0)
+        proxy.inject(Do(self._check_shards), on="put", key=_MANIFEST, times=None)
+        if kill_at is not None:
+            proxy.inject(Do(lambda: process.kill()), after=kill_at)
+        environment = replace(self._s3, endpoint_url=proxy.url).child_environment()
+        process = subprocess.Popen(
+            [*command, *self._options],
+            env=environment | {"XDG_CACHE_HOME": str(self._folder / "cache")},
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        said = process.communicate()[1]
+        proxy.wait_until_idle()
         self._outcome.requests += len(proxy.requests)
         if process.returncode < 0 and kill_at is not None:
             self._outcome.kills += 1

@@ -5,7 +5,7 @@ import sys
 import click
 
 from shardkit import __version__
-from shardkit.cli import cat, info, pack, profile, unpack, upload, verify
+from shardkit.cli import cat, info, pack, profile, recover, unpack, upload, verify
 from shardkit.cli.display import set_up_streams
 from shardkit.cli.failures import ReportingGroup, exit_status
 from shardkit.cli.options import examples
@@ -23,6 +23,7 @@ _EXAMPLES = examples(
         pack.pack,
         upload.upload,
         verify.verify,
+        recover.recover,
         info.info,
         cat.cat,
         unpack.unpack,

@@ -11,14 +11,14 @@ import cloudpickle
 import distributed
 
 from shardkit.errors import InputError, StorageError, UsageError
-from shardkit.packing.destination import Destination
 from shardkit.packing.feed import Feed, PositionalFeed, open_feed
 from shardkit.packing.job import Job
 from shardkit.packing.journal import Step
 from shardkit.packing.merge_short_shards import FULL, plan_joins
+from shardkit.packing.output import PackOutput
 from shardkit.packing.resuming import EarlierRun, Written
 from shardkit.packing.shards import PackedShard
-from shardkit.packing.tasks import Plan, join_tails, pack_share
+from shardkit.packing.tasks import ClusterJob, join_tails, pack_share
 from shardkit.progress import Progress
 from shardkit.shards.reader import ShardReader
 from shardkit.sources.protocols import Log
@@ -59,9 +59,9 @@ class Cluster:
         while futures:
             yield self._result(futures.pop(), "reading the input")
 
-    def pack(self, job: Job, destination: Destination, log: Log) -> Written:
+    def pack(self, job: Job, output: PackOutput, log: Log) -> Written:
         feed = open_feed(job.source, job.options)
-        earlier = EarlierRun(job, destination, self._progress)
+        earlier = EarlierRun(job, output, self._progress)
         wanted = max(_FEWEST_SHARES, _SHARES_A_THREAD * self._threads())
         shares = earlier.shares or min(feed.pieces, wanted)
         steps = {
@@ -71,9 +71,8 @@ class Cluster:
             and step.mark.stamp == feed.share(step.share, shares).stamp(as_read=False)
         }
         kept = sum(len(step.shards) for step in steps.values())
-        plan = self._send(job, destination, shares)
         journal = earlier.carry_on(list(steps.values()), shares)
-        destination.make_room()
+        plan = self._send(job, output, shares)
         for step in self._pack_shares(plan, feed, shares, done=set(steps)):
             journal.append(step)
             steps[step.share] = step
@@ -82,17 +81,18 @@ class Cluster:
             for message in step.warnings:
                 log.warn(message)
         runs = [steps[number].shards for number in range(shares)]
-        return Written(self._join_tails(plan, job, destination, runs), kept)
+        stamps = [steps[number].mark.stamp for number in range(shares)]
+        return Written(self._join_tails(plan, job, output, runs), kept, feed.total, stamps)
 
-    def _send(self, job: Job, destination: Destination, shares: int) -> Any:
+    def _send(self, job: Job, output: PackOutput, shares: int) -> Any:
         """Put the plan in a task of its own, which unlike scattered data survives any worker."""
         options = replace(job.options, workers=0)  # A task has one of Dask's threads.
-        plan = Plan(
-            replace(job, options=options), destination.store, destination.first_number, shares
-        )
+        placer = replace(output.placer, fence=output.publication.remote_fence())
+        plan = ClusterJob(replace(job, options=options), placer, output.first_number, shares)
         try:
             return self._submit(bytes, cloudpickle.dumps(plan))
         except (TypeError, cloudpickle.pickle.PicklingError) as error:
+            output.discard()
             raise UsageError(f"The input cannot be sent to the cluster: {error}.") from None
 
     def _pack_shares(self, plan: Any, feed: Feed, shares: int, done: set[int]) -> Iterator[Step]:
@@ -106,7 +106,7 @@ class Cluster:
             self._progress.advance(share.total)
 
     def _join_tails(
-        self, plan: Any, job: Job, destination: Destination, runs: Sequence[Sequence[PackedShard]]
+        self, plan: Any, job: Job, output: PackOutput, runs: Sequence[Sequence[PackedShard]]
     ) -> list[PackedShard]:
         """Return the dataset's shards. Unshuffled, only tails that are neighbours can be joined."""
         least = FULL * job.options.shard_size
@@ -119,10 +119,10 @@ class Cluster:
         for are_tails, neighbours in groupby(shards, lambda shard: shard.entry in tails):
             group, joins = list(neighbours), []
             if are_tails and len(group) > 1:
-                entries = [shard.entry for shard in group]
+                entries = [output.placer.stored(shard.entry) for shard in group]
                 with ThreadPool(_OPENING_THREADS) as pool:
                     opened = pool.map(
-                        lambda each: (each, ShardReader.open(destination.store, each)), entries
+                        lambda each: (each, ShardReader.open(output.store, each)), entries
                     )
                     joins = plan_joins(list(opened), job.options.shard_size)
             futures = [self._submit(join_tails, plan, *join) for join in enumerate(joins, tasks)]

@@ -1,19 +1,20 @@
 """Shard files: written under a hidden name, and put in place only when they are whole."""
 
 import os
-import re
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shardkit.errors import StorageError
 from shardkit.format.manifest import ShardEntry
+from shardkit.format.publish_state import NewFile
 from shardkit.storage.store import Store
-from shardkit.transfer.upload import send_shard
+from shardkit.transfer.inventory import SourceFile
+from shardkit.transfer.publish.fence import Fence
+from shardkit.transfer.sender import send_shard
 from shardkit.units import MiB
-
-PARTIAL_NAME = re.compile(r"\.shard-.*\.partial")
 
 _FLUSH_BYTES = 16 * MiB
 
@@ -29,16 +30,17 @@ def writing(path: Path) -> Iterator[None]:
         ) from None
 
 
-class ShardFile:
-    def __init__(self, folder: Path, name: str, durable: bool) -> None:
+class PartialShard:
+    def __init__(self, folder: Path | None, name: str, durable: bool) -> None:
+        """With no `folder`, what is written is dropped."""
         self.name = name
         self._durable = durable
         self._size = self._flushing = 0
-        self.path = folder / f".{name}.{secrets.token_hex(4)}.partial"
-        with writing(folder / name):
-            self._descriptor: int | None = os.open(
-                self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666
-            )
+        self._descriptor: int | None = None
+        self.path = Path(folder or "", f".{name}.{secrets.token_hex(4)}.partial")
+        if folder:
+            with writing(folder / name):
+                self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
 
     def write(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -70,32 +72,64 @@ class ShardFile:
                 self.path.unlink()
 
 
+@dataclass(frozen=True, slots=True)
+class ShardPlacer:
+    """Puts finished shards into a store."""
+
+    store: Store
+    fence: Fence
+    staged: bool
+    """Whether they replace a dataset, and so wait under other names."""
+
+    def new_file(self, entry: ShardEntry) -> NewFile:
+        return NewFile(entry.name, entry.bytes, entry.sha256, self.staged)
+
+    def stored(self, entry: ShardEntry) -> ShardEntry:
+        """Return the entry by which a shard is read before it is published."""
+        return replace(entry, name=self.new_file(entry).stored_name)
+
+    def place(self, file: PartialShard, entry: ShardEntry) -> None:
+        """Return once the shard would survive a power cut."""
+        name = self.stored(entry).name
+        if self.store.remote:
+            send_shard(
+                self.store, SourceFile(file.path, name, entry.bytes, entry.sha256), self.fence
+            )
+            return
+        file.sync()
+        self.fence.seconds_left()
+        with writing(file.path.with_name(name)):
+            file.path.replace(file.path.with_name(name))
+        sync_folder(file.path.parent)
+
+
 class ShardFolder:
     """Where one run of shards goes."""
 
-    def __init__(
-        self, store: Store, scratch: Path, names: Iterator[str], make_room: Callable[[], None]
-    ) -> None:
-        """Shards grow in `scratch`. `make_room` is called before one takes its final name."""
-        self._store = store
+    def __init__(self, placer: ShardPlacer, scratch: Path, names: Iterator[str]) -> None:
+        """Shards grow in `scratch`, which on a disk is the dataset's own folder."""
+        self._placer = placer
         self._scratch = scratch
         self._names = names
-        self._make_room = make_room
 
-    def begin(self) -> ShardFile:
-        return ShardFile(self._scratch, next(self._names), durable=not self._store.remote)
+    def begin(self) -> PartialShard:
+        return PartialShard(self._scratch, next(self._names), durable=not self._placer.store.remote)
 
-    def settle(self, file: ShardFile, entry: ShardEntry) -> None:
-        """Return once the shard would survive a power cut under its own name."""
-        if self._store.remote:
-            self._make_room()
-            send_shard(self._store, file.path, entry.name, entry.bytes, entry.sha256)
-            return
-        file.sync()
-        self._make_room()
-        with writing(self._scratch / entry.name):
-            file.path.replace(self._scratch / entry.name)
-        sync_folder(self._scratch)
+    def settle(self, file: PartialShard, entry: ShardEntry) -> None:
+        self._placer.place(file, entry)
+
+
+class NullFolder(ShardFolder):
+    """Keeps no shard, for a pack that only wants their digests."""
+
+    def __init__(self) -> None:
+        pass
+
+    def begin(self) -> PartialShard:
+        return PartialShard(None, "shard", durable=False)
+
+    def settle(self, file: PartialShard, entry: ShardEntry) -> None:
+        pass
 
 
 def sync_folder(path: Path) -> None:

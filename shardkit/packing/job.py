@@ -44,6 +44,15 @@ class Job:
             shuffled=self.source.mixing if self.options.shuffle else "none",
         )
 
+    def command(self, input_size: int) -> str:
+        """Stand for what two runs of one command share, on whichever machines."""
+        options = self.options
+        chosen = {
+            name: value for name, value in options.changed().items() if name not in _FREE_OPTIONS
+        }
+        facts = [self.kind, chosen, options.append, options.overwrite, input_size]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
     def heading(self, base: Manifest | None) -> Heading:
         source, about = self.source, self.source.about
         # Where bad inputs are skipped one by one, that changes nothing before the first of them.

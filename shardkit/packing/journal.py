@@ -54,7 +54,7 @@ class Step:
         return cls(**{**value, "shards": shards, "mark": Mark(*value["mark"])})
 
 
-class Journal:
+class PackJournal:
     def __init__(self, path: Path) -> None:
         self._path = path
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from shardkit.dataset.dataset import Dataset
 from shardkit.errors import InputError, UsageError, warn
 from shardkit.extras import require
-from shardkit.packing.destination import Destination
+from shardkit.format.manifest import Manifest
+from shardkit.format.publish_state import Receipt
 from shardkit.packing.job import Job
 from shardkit.packing.local import pack_here
 from shardkit.packing.manifest import (
@@ -18,6 +19,8 @@ from shardkit.packing.manifest import (
     check_shard_size,
     warn_of_known_keys,
 )
+from shardkit.packing.output import PackOutput
+from shardkit.packing.receipts import find_receipt, receipt_for
 from shardkit.packing.resuming import Written
 from shardkit.progress import SILENT, Progress
 from shardkit.shards.manifest import read_manifest
@@ -80,26 +83,28 @@ def run_pack(given: Any, dest: Url, options: PackOptions, progress: Progress = S
     check_shard_size(options.shard_size)
     log = Log(options.skip_bad, progress)
     with ExitStack() as stack:
-        destination = stack.enter_context(closing(Destination(dest, options)))
+        output = stack.enter_context(PackOutput(dest, options, progress))
         cluster = _connect(options.scheduler, progress, stack) if options.scheduler else None
-        run = _Run(destination, options, log, progress, cluster)
+        run = _Run(output, options, log, progress, cluster)
         with InputSnapshot() as snapshot:
-            job, left_out = _open_job(given, run, snapshot)
-            written = _write(job, run)
-        manifest = build_manifest(destination.base, job.manifest(), written.shards)
-        warn_of_known_keys(destination.store, destination.base, written.shards)
-        destination.publish(manifest)
+            job, left_out = _open_job(given, run, snapshot, output.base)
+            outcome = _find_receipt(given, job, run, snapshot) or _write(job, run)
+        if isinstance(outcome, Receipt):
+            progress.note("An interrupted run had published all of this, so nothing is added.")
+            entries, kept, total = output.added_by(outcome), outcome.count, output.confirm(outcome)
+        else:
+            entries = [shard.entry for shard in outcome.shards]
+            kept, total = outcome.kept, _publish(job, output, outcome).samples
     _warn_of(log)
-    entries = [shard.entry for shard in written.shards]
     return Packed(
-        dest=destination.store.url,
+        dest=output.store.url,
         source=job.kind,
         samples=sum(entry.samples for entry in entries),
         shards=len(entries),
         bytes=sum(entry.bytes for entry in entries),
         raw_bytes=sum(entry.raw_bytes for entry in entries),
-        total_samples=manifest.samples,
-        kept_shards=written.kept,
+        total_samples=total,
+        kept_shards=kept,
         left_out=left_out,
         skipped=log.skipped,
         summary=list(job.source.about.summary),
@@ -107,7 +112,7 @@ def run_pack(given: Any, dest: Url, options: PackOptions, progress: Progress = S
 
 
 class _Run(NamedTuple):
-    destination: Destination
+    output: PackOutput
     options: PackOptions
     log: Log
     progress: Progress
@@ -121,10 +126,11 @@ def _connect(address: str, progress: Progress, stack: ExitStack) -> "Cluster":
     return stack.enter_context(closing(Cluster(address, progress)))
 
 
-def _open_job(given: Any, run: _Run, snapshot: InputSnapshot) -> tuple[Job, int]:
+def _open_job(
+    given: Any, run: _Run, snapshot: InputSnapshot, base: Manifest | None
+) -> tuple[Job, int]:
     """Return the job, and how many hidden and system files it passes over."""
-    destination, options, log, progress, cluster = run
-    base = destination.base
+    output, options, log, progress, cluster = run
     if isinstance(given, Source):
         return Job(given.kind, given, options), 0
     paths = _paths(given, options)
@@ -134,8 +140,8 @@ def _open_job(given: Any, run: _Run, snapshot: InputSnapshot) -> tuple[Job, int]
         check_options(ITEMS, options)
         open_items = open_dataset if isinstance(given, Dataset) else Items
         return Job(ITEMS, open_items(given, options, base), options), 0
-    inputs = list_inputs(paths, destination.store, options)
-    destination.check_apart(inputs)
+    inputs = list_inputs(paths, output.store, options)
+    output.check_apart(inputs)
     for problem in inputs.unlisted:
         log.bad(problem)
     kind = choose_kind(inputs, options, progress)
@@ -159,18 +165,28 @@ def _paths(given: Any, options: PackOptions) -> list[str] | None:
     return list(map(os.fspath, given)) if are_paths else None
 
 
+def _find_receipt(given: Any, job: Job, run: _Run, snapshot: InputSnapshot) -> Receipt | None:
+    quiet = run._replace(log=Log(run.options.skip_bad), progress=SILENT)
+    return find_receipt(job, run.output, lambda base: _open_job(given, quiet, snapshot, base)[0])
+
+
 def _write(job: Job, run: _Run) -> Written:
-    destination, _, log, progress, cluster = run
-    check_appendable(destination.base, job.layout, destination.store.url)
-    if cluster:
-        written = cluster.pack(job, destination, log)
-    else:
-        written = pack_here(job, destination, log, progress)
+    output, _, log, progress, cluster = run
+    output.check_allowed()
+    check_appendable(output.base, job.layout, output.store.url)
+    written = cluster.pack(job, output, log) if cluster else pack_here(job, output, log, progress)
     if not written.shards:
-        destination.discard()
+        output.discard()
         why = f" The first bad input: {log.skipped[0]}" if log.skipped else ""
         raise InputError(f"The input gave no samples, so nothing was written.{why}")
     return written
+
+
+def _publish(job: Job, output: PackOutput, written: Written) -> Manifest:
+    manifest = build_manifest(output.base, job.manifest(), written.shards)
+    warn_of_known_keys(output.store, output.base, written.shards)
+    output.publish(manifest, receipt_for(job, output.base, written))
+    return manifest
 
 
 def _warn_of(log: Log) -> None:

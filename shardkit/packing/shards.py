@@ -17,7 +17,7 @@ from shardkit.format.limits import MAX_SECTION_BYTES
 from shardkit.format.manifest import ShardEntry
 from shardkit.format.shard import ShardEncoder
 from shardkit.memory import keep_freed_memory
-from shardkit.packing.folder import ShardFile, ShardFolder
+from shardkit.packing.folder import PartialShard, ShardFolder
 from shardkit.packing.keys import ShardKeys
 from shardkit.packing.zstd_level import level_for
 from shardkit.sources.drafts import Draft
@@ -51,7 +51,7 @@ class _Block(NamedTuple):
 
 
 class _OpenShard:
-    def __init__(self, file: ShardFile, compressed: bool, schema: Mapping[str, Any]) -> None:
+    def __init__(self, file: PartialShard, compressed: bool, schema: Mapping[str, Any]) -> None:
         self.file = file
         self.encoder = ShardEncoder(file.write, compressed, schema)
         self.keys = ShardKeys()
@@ -174,7 +174,7 @@ class ShardWriter:
             self._shard = None
             self._await_shards(most=_MOST_UNSETTLED_SHARDS)
 
-    def _settle(self, file: ShardFile, shard: PackedShard, mark: Any) -> None:
+    def _settle(self, file: PartialShard, shard: PackedShard, mark: Any) -> None:
         try:
             # After a failure, a later shard would hide the gap that it left.
             if not self._broken:

@@ -4,7 +4,7 @@ import pickle
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
@@ -14,28 +14,27 @@ from shardkit.errors import StorageError
 from shardkit.format.manifest import PACK_JOURNAL_NAME
 from shardkit.format.shard import shard_name
 from shardkit.packing.feed import Mark, open_feed
-from shardkit.packing.folder import ShardFolder
+from shardkit.packing.folder import ShardFolder, ShardPlacer
 from shardkit.packing.job import Job
 from shardkit.packing.journal import Step
 from shardkit.packing.merge_short_shards import Piece, drafts_of
 from shardkit.packing.shards import PackedShard, ShardWriter
 from shardkit.sources.drafts import Draft
 from shardkit.sources.protocols import Log
-from shardkit.storage.store import Store
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class ClusterJob:
     """Sent as bytes, so that each task has a copy of its own."""
 
     job: Job
-    store: Store
+    placer: ShardPlacer
     first_number: int
     shares: int
 
 
 def pack_share(pickled: bytes, number: int) -> Step:
-    plan: Plan = pickle.loads(pickled)
+    plan: ClusterJob = pickle.loads(pickled)
     feed = open_feed(plan.job.source, plan.job.options).share(number, plan.shares)
     log = Log(plan.job.options.skip_bad)
     shards = _write(plan, number, (draft for draft, _ in feed.drafts(log)))
@@ -43,16 +42,24 @@ def pack_share(pickled: bytes, number: int) -> Step:
 
 
 def join_tails(pickled: bytes, number: int, pieces: Sequence[Piece]) -> list[PackedShard]:
-    plan: Plan = pickle.loads(pickled)
-    drafts = (each for piece in pieces for each in drafts_of(plan.store, piece, plan.job.layout))
+    plan: ClusterJob = pickle.loads(pickled)
+    drafts = (
+        each for piece in pieces for each in drafts_of(plan.placer.store, piece, plan.job.layout)
+    )
     return _write(plan, plan.shares + number, drafts)
 
 
-def _write(plan: Plan, task: int, drafts: Iterable[Draft]) -> list[PackedShard]:
+def _write(plan: ClusterJob, task: int, drafts: Iterable[Draft]) -> list[PackedShard]:
     shards: list[PackedShard] = []
     check_wanted = _watching_for_cancel()
+
+    def seconds_left() -> float:
+        check_wanted()
+        return plan.placer.fence.seconds_left()
+
+    placer = replace(plan.placer, fence=replace(plan.placer.fence, seconds_left=seconds_left))
     with ExitStack() as stack:
-        folder = ShardFolder(plan.store, _scratch(plan, stack), _names(plan, task), check_wanted)
+        folder = ShardFolder(placer, _scratch(plan, stack), _names(plan, task))
         job = plan.job
         writer = ShardWriter(folder, job.options, job.shard_schema, lambda s, _: shards.append(s))
         stack.callback(writer.close, wait=False)
@@ -75,19 +82,20 @@ def _watching_for_cancel() -> Callable[[], None]:
     return check
 
 
-def _scratch(plan: Plan, stack: ExitStack) -> Path:
-    if plan.store.remote:
+def _scratch(plan: ClusterJob, stack: ExitStack) -> Path:
+    store = plan.placer.store
+    if store.remote:
         return Path(
             stack.enter_context(tempfile.TemporaryDirectory(dir=get_worker().local_directory))
         )
-    if not plan.store.stat(PACK_JOURNAL_NAME):
+    if not store.stat(PACK_JOURNAL_NAME):
         raise StorageError(
-            f"The worker {get_worker().address} does not see {plan.store.url}. With --scheduler, "
+            f"The worker {get_worker().address} does not see {store.url}. With --scheduler, "
             "the input and the destination must be on shared storage or S3."
         )
-    return Path(plan.store.url)
+    return Path(store.url)
 
 
-def _names(plan: Plan, task: int) -> Iterator[str]:
+def _names(plan: ClusterJob, task: int) -> Iterator[str]:
     name = shard_name(plan.first_number + task, plan.job.options.zstd_level is not None)
     return (name.replace(".", f"-{number:04d}.", 1) for number in count())

@@ -4,16 +4,17 @@ import os
 import threading
 import weakref
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager
 from types import TracebackType
 from typing import Any, Self
 
 from shardkit.errors import InputError, warn
 from shardkit.format.manifest import SAMPLES_LAYOUT, Manifest
+from shardkit.format.publish_state import Receipt, content_digest
 from shardkit.format.samples import Record, checked_tar_bytes
 from shardkit.format.values import to_record
-from shardkit.packing.destination import Destination
 from shardkit.packing.manifest import build_manifest, check_appendable, check_shard_size
+from shardkit.packing.output import PackOutput
 from shardkit.packing.shards import PackedShard, ShardWriter
 from shardkit.sources.drafts import BlockCutter
 from shardkit.sources.options import PackOptions
@@ -27,26 +28,27 @@ class RecordWriter:
         """`about` is a manifest with no shards that gives `classes`, `source` and `shuffled`."""
         check_shard_size(options.shard_size)
         self._about = about
+        self._command = f"writer {options.append} {options.overwrite}"
         self._owner, self._lock = os.getpid(), threading.Lock()
-        self._destination = destination = Destination(dest, options)
+        self._output = output = PackOutput(dest, options)
         self._cutter = BlockCutter(options.block_bytes)
+        try:
+            check_appendable(output.base, SAMPLES_LAYOUT, output.store.url)
+            output.begin()
+        except BaseException as error:
+            output.close(error)
+            raise
         packed: list[PackedShard] = []
         self._packed = packed
         self._shards = ShardWriter(
-            destination.folder(),
+            output.folder(),
             options,
             {"layout": SAMPLES_LAYOUT},
             lambda shard, _: packed.append(shard),
         )
         # A writer that is dropped unclosed must not keep the folder locked.
-        self._if_dropped = weakref.finalize(self, _drop, self._shards, destination, self._owner)
+        self._if_dropped = weakref.finalize(self, _drop, self._shards, output, self._owner)
         self._published = False
-        try:
-            check_appendable(destination.base, SAMPLES_LAYOUT, destination.store.url)
-            destination.begin()
-        except BaseException:
-            self._end()
-            raise
 
     def write(self, record: Record) -> None:
         size = checked_tar_bytes(record)
@@ -81,14 +83,26 @@ class RecordWriter:
             if draft := self._cutter.flush():
                 self._shards.add(draft)
             self._shards.finish()
-            base = self._destination.base
-            if self._packed or not base:
-                self._destination.publish(build_manifest(base, self._about, self._packed))
+            if self._packed or not self._output.base:
+                self._publish_once()
             self._published = True
         except BaseException as error:
             self._end(error)
             raise
         self._end()
+
+    def _publish_once(self) -> None:
+        """A run that was killed after it had published these very shards counts for this one."""
+        output, base = self._output, self._output.base
+        content = content_digest([shard.entry for shard in self._packed])
+        for receipt in output.publication.receipts:
+            if (receipt.command, receipt.content) == (self._command, content):
+                output.confirm(receipt)
+                return
+        receipt = Receipt(
+            self._command, "", 0, len(base.shards) if base else 0, len(self._packed), content
+        )
+        output.publish(build_manifest(base, self._about, self._packed), receipt)
 
     def __enter__(self) -> Self:
         return self
@@ -100,20 +114,23 @@ class RecordWriter:
 
     def _end(self, error: BaseException | None = None) -> None:
         if os.getpid() == self._owner and self._if_dropped.detach():
-            _clear_up(self._shards, self._destination, error)
+            _clear_up(self._shards, self._output, error)
 
 
-def _clear_up(shards: ShardWriter, destination: Destination, error: BaseException | None) -> None:
-    with closing(destination):
-        shards.close(wait=destination.is_in_touch(error))
-        if destination.is_in_touch(error):
-            destination.discard()
+def _clear_up(shards: ShardWriter, output: PackOutput, error: BaseException | None) -> None:
+    in_touch = output.publication.is_in_touch(error)
+    try:
+        shards.close(wait=in_touch)
+        if in_touch:
+            output.discard()
+    finally:
+        output.close(error)
 
 
-def _drop(shards: ShardWriter, destination: Destination, owner: int) -> None:
+def _drop(shards: ShardWriter, output: PackOutput, owner: int) -> None:
     if os.getpid() == owner:  # A forked child that exits must leave its parent's files alone.
-        _clear_up(shards, destination, None)
-        warn(f"The Writer for {destination.store.url} was never closed, so it published nothing.")
+        _clear_up(shards, output, None)
+        warn(f"The Writer for {output.store.url} was never closed, so it published nothing.")
 
 
 class Writer:

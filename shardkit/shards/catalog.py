@@ -37,7 +37,7 @@ class Catalog:
         @lru_cache(_OPEN_SHARDS)
         def open_shard(number: int) -> ShardReader:
             entry = manifest.shards[number]
-            ranges: Ranges = StoredRanges(store, entry.name)
+            ranges: Ranges = StoredRanges(store, entry.name, entry)
             for wrap in wrappers:
                 ranges = wrap(ranges, entry)
             return ShardReader.open(store, entry, ranges)

@@ -3,7 +3,7 @@
 import os
 import shlex
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from shardkit.errors import CorruptDataError, InputError
@@ -26,6 +26,8 @@ class StoredManifest:
     """Why there is no `manifest`."""
     is_newer: bool = False
     """Whether the problem is that a later version of shardkit wrote it."""
+    version: str | None = None
+    """What a conditional write names it by, where the store has such writes."""
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
@@ -40,13 +42,13 @@ def fetch_manifest(store: Store, prefix: str = "") -> StoredManifest | None:
     seen: set[bytes] = set()
     for _ in range(_MOST_REMOTE_READS if store.remote else 1):
         try:
-            data = store.read(prefix + MANIFEST_NAME, MAX_MANIFEST_BYTES + 1)
+            found = store.read_versioned(prefix + MANIFEST_NAME, MAX_MANIFEST_BYTES + 1)
         except MissingObjectError:
             return None
-        stored = StoredManifest.decode(data)
-        if stored.manifest or data in seen:
+        stored = replace(StoredManifest.decode(found.data), version=found.version)
+        if stored.manifest or found.data in seen:
             break
-        seen.add(data)
+        seen.add(found.data)
     return stored
 
 

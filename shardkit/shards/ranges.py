@@ -9,9 +9,11 @@ from xxhash import xxh3_64_intdigest
 from shardkit.errors import CorruptDataError, InputError
 from shardkit.format import frames
 from shardkit.format.index import BlockTable
+from shardkit.format.manifest import ShardEntry
 from shardkit.format.span import Span
 from shardkit.memory import ThreadBuffer
 from shardkit.shards.counters import Counters
+from shardkit.shards.replacement import replacement_of
 from shardkit.storage.store import MissingObjectError, Store
 
 Value = TypeVar("Value")
@@ -44,6 +46,8 @@ class Ranges(Protocol):
 class StoredRanges:
     store: Store
     name: str
+    listed: ShardEntry | None = None
+    """What the manifest said of it, if a dataset is being read."""
 
     def read_index(self, part: IndexPart, decode: Callable[[memoryview], Value]) -> Value:
         return self._fetch(part.description, part.span, decode, Counters())
@@ -89,12 +93,16 @@ class StoredRanges:
                     )
                 return decode(buffer)
             except MissingObjectError:
-                raise damage(self.store, self.name, "the shard is missing") from None
+                raise self._unreadable("the shard is missing") from None
             except CorruptDataError as error:
                 problem = str(error)
             except InputError as error:
                 raise InputError(f"{self.name}: {error}") from None
-        raise damage(self.store, self.name, f"{what} cannot be read: {problem}")
+        raise self._unreadable(f"{what} cannot be read: {problem}")
+
+    def _unreadable(self, problem: str) -> CorruptDataError:
+        replaced = replacement_of(self.store, self.listed) if self.listed else None
+        return CorruptDataError(replaced) if replaced else damage(self.store, self.name, problem)
 
 
 def checked(data: memoryview, checksum: int) -> memoryview:

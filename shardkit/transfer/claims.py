@@ -17,7 +17,7 @@ class Claim(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Wanted:
+class PlannedUpload:
     """The upload that would be made if there were none."""
 
     plan: PartPlan
@@ -37,7 +37,7 @@ def plan_behind(held: Sequence[HeldPart], wanted: PartPlan) -> PartPlan | None:
     return next((plan for plan in plans if plan.is_allowed and _fits(held, plan)), None)
 
 
-def claim_by_parts(held: Sequence[HeldPart], wanted: Wanted) -> Claim:
+def claim_by_parts(held: Sequence[HeldPart], wanted: PlannedUpload) -> Claim:
     """Judge an upload to our file's name that the journal does not list."""
     plan = plan_behind(held, wanted.plan)
     if plan and held:

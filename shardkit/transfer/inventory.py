@@ -11,9 +11,12 @@ from pathlib import Path
 from shardkit.errors import CorruptDataError, InputError, UsageError, warn
 from shardkit.format.limits import MAX_MANIFEST_BYTES
 from shardkit.format.manifest import MANIFEST_NAME, PACK_JOURNAL_NAME, Manifest, decode_manifest
+from shardkit.format.publish_state import STAGED_NAME, STATE_NAME
+from shardkit.shards.replacement import unfinished_swap
 from shardkit.storage.local import LocalStore
 from shardkit.storage.opening import StorageOptions, Url, open_object, open_store
 from shardkit.storage.store import FileStore, Store
+from shardkit.transfer.publish.folder_lock import LOCK_NAME
 
 _FIRST_SHARDS = ("shard-000000.tar.zst", "shard-000000.tar")
 
@@ -46,7 +49,7 @@ class SourceDataset:
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class Inventory:
     """A file, a dataset, or a folder that may have datasets somewhere in it."""
 
     path: Path
@@ -59,7 +62,7 @@ class Source:
         return [*(s for dataset in self.datasets for s in dataset.shards()), *self.plain_files]
 
 
-def locate(path: Url, url: Url, storage_options: StorageOptions) -> tuple[Source, Store]:
+def locate(path: Url, url: Url, storage_options: StorageOptions) -> tuple[Inventory, Store]:
     """Pair PATH with its store. As with `cp`, a file goes into a URL that is a folder."""
     store = open_store(url, storage_options)
     source = _scan(_local_path(path))
@@ -94,24 +97,24 @@ def _is_folder(url: str, store: Store) -> bool:
     return isinstance(store, FileStore) and store.is_folder("")
 
 
-def _scan(path: Path) -> Source:
+def _scan(path: Path) -> Inventory:
     with reading(path):
         status = path.stat()
     if stat.S_ISREG(status.st_mode):
         if path.name == MANIFEST_NAME and _dataset_in(path.parent, ""):
             raise InputError(f"{path} is no use without its shards. Give its folder instead.")
-        return Source(path, False, [], [SourceFile(path, path.name, status.st_size)])
+        return Inventory(path, False, [], [SourceFile(path, path.name, status.st_size)])
     if not stat.S_ISDIR(status.st_mode):
         raise InputError(f"{path} is a pipe or a device, expected a file or a folder.")
     if dataset := _dataset_in(path, ""):
-        return Source(path, True, [dataset], [])
+        return Inventory(path, True, [dataset], [])
     source = _scan_folder(path)
     if not (source.plain_files or source.datasets):
         raise InputError(f"{path} holds no file.")
     return source
 
 
-def _scan_folder(path: Path) -> Source:
+def _scan_folder(path: Path) -> Inventory:
     files = list(_walk(path, "", frozenset()))
     folders = {
         file.name.removesuffix(file.path.name): file.path.parent
@@ -121,7 +124,15 @@ def _scan_folder(path: Path) -> Source:
     datasets = [found for prefix, at in folders.items() if (found := _dataset_in(at, prefix))]
     claimed = {dataset.prefix + MANIFEST_NAME for dataset in datasets}
     claimed.update(shard.name for dataset in datasets for shard in dataset.shards())
-    return Source(path, True, datasets, [file for file in files if file.name not in claimed])
+    plain = [
+        file for file in files if file.name not in claimed and not _is_a_writers(file.path.name)
+    ]
+    return Inventory(path, True, datasets, plain)
+
+
+def _is_a_writers(name: str) -> bool:
+    """Whether a file belongs to a writer of its own folder, and would mislead one elsewhere."""
+    return name in (STATE_NAME, LOCK_NAME) or bool(STAGED_NAME.fullmatch(name))
 
 
 def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[SourceFile]:
@@ -151,6 +162,8 @@ def _dataset_in(folder: Path, prefix: str) -> SourceDataset | None:
                     f"{folder} holds an unfinished pack. Run that command again first."
                 )
             return None
+        if swap := unfinished_swap(LocalStore(folder)):
+            raise InputError(swap)
         data = LocalStore(folder).read(MANIFEST_NAME, MAX_MANIFEST_BYTES + 1)
         has_shards = any((folder / name).exists() for name in _FIRST_SHARDS)
     try:

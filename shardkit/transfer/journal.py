@@ -26,7 +26,7 @@ class Unfinished:
     etags: dict[int, str] = field(default_factory=dict)
 
 
-class Journal:
+class UploadJournal:
     def __init__(self, *identity: str) -> None:
         cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         stem = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]

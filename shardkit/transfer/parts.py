@@ -1,5 +1,6 @@
 """How a file is cut into parts, within what S3 takes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shardkit.errors import InputError, UsageError
@@ -32,6 +33,10 @@ class PartPlan:
     def span(self, number: int) -> Span:
         offset = (number - 1) * self.part_bytes
         return Span(offset, min(self.part_bytes, self.file_bytes - offset))
+
+
+def has_our_mark(part_sizes: Sequence[int]) -> bool:
+    return not part_sizes or any(size % MiB == _MARK for size in part_sizes)
 
 
 def check_part_size(part_bytes: int) -> None:

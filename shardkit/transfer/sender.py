@@ -6,15 +6,18 @@ from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
 from typing import Self
 
 from shardkit.errors import StorageError
 from shardkit.progress import SILENT, Progress
+from shardkit.storage.conditions import UNCONDITIONAL, ConditionFailedError
 from shardkit.storage.store import FileStore, ObjectInfo, Store
 from shardkit.threads import ThreadPool, usable_cores
 from shardkit.transfer.inventory import SourceFile
-from shardkit.transfer.journal import Journal
+from shardkit.transfer.journal import UploadJournal
 from shardkit.transfer.options import UploadOptions
+from shardkit.transfer.publish.fence import Fence
 from shardkit.transfer.rate_limit import Outflow, Pacer
 from shardkit.transfer.readback import Fetcher
 from shardkit.transfer.snapshot import FileChanged, Snapshot, StartAgain
@@ -29,7 +32,7 @@ _MOST_SECONDS_TO_SETTLE = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Delivery:
+class SentFile:
     size: int
     sent_bytes: int = 0
     skipped: bool = False
@@ -43,12 +46,14 @@ class Sender:
         self,
         store: Store,
         files: Sequence[SourceFile],
-        journal: Journal,
+        journal: UploadJournal,
         options: UploadOptions,
         progress: Progress = SILENT,
     ) -> None:
         self.store = store
         self.pool = ThreadPool(options.threads)
+        self.dataset_pool = ThreadPool(options.threads)
+        """For work that waits on `pool`."""
         self._content_pool = ThreadPool(options.threads)
         self._files = files
         self._journal = journal
@@ -56,16 +61,16 @@ class Sender:
         self._progress = progress
         self._pacer = Pacer(options.bytes_per_second)
         self._hashing = threading.Semaphore(min(usable_cores(), _MOST_HASHED_AT_ONCE))
-        self._fetcher = Fetcher(store, self._content_pool, options.threads // max(1, len(files)))
-        self._target = _target(store, journal, self._fetcher, options)
+        self.fetcher = Fetcher(store, self._content_pool, options.threads // max(1, len(files)))
+        self._target = _target(store, journal, self.fetcher, options)
         self._target.check(files)
-        self._early: dict[str, Future[Snapshot]] = {}
+        self._early: dict[Path, Future[Snapshot]] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
-        pools = (self.pool, self._content_pool)
+        pools = (self.pool, self._content_pool, self.dataset_pool)
         for pool in pools:
             pool.shutdown()
         # A request left under way would race with the caller's next try. Ctrl-C cannot wait.
@@ -74,46 +79,62 @@ class Sender:
             for pool in pools:
                 pool.join_until(deadline)
 
-    def send_all(self, published: Collection[str] = ()) -> list[Delivery]:
+    def send_all(
+        self,
+        files: Sequence[SourceFile],
+        published: Collection[str] = (),
+        fence: Fence | None = None,
+    ) -> list[SentFile]:
         """Send the files. For the names in `published`, a manifest in the store gives a digest."""
-        deliveries = run_all(self.pool, lambda f: self._send(f, f.name in published), self._files)
-        self._discard_unfinished()
-        return deliveries
+        return run_all(self.pool, lambda f: self._send(f, f.name in published, fence), files)
 
-    def abort_all(self) -> int:
-        count = sum(run_all(self.pool, self._target.abort, self._files))
-        return count + self._discard_unfinished()
+    def skip_all(self, shards: Sequence[SourceFile]) -> list[SentFile]:
+        """Count published shards as skipped if that is the fate of all, and else return none."""
+
+        def is_there(shard: SourceFile) -> bool:
+            found = self.store.stat(shard.name)
+            return self._is_there(shard, found, partial(self.snapshot, shard), published=True)
+
+        if self._recheck or not all(run_all(self.pool, is_there, shards)):
+            return []
+        self._progress.advance(sum(shard.size for shard in shards))
+        return [SentFile(shard.size, skipped=True) for shard in shards]
+
+    def abort_all(self, files: Sequence[SourceFile]) -> int:
+        return sum(run_all(self.pool, self._target.abort, files)) + self.discard_unfinished()
 
     def hash_first_shard(self) -> None:
         """Use the time of the opening requests, so that the link fills sooner."""
         for file in self._files[:1]:
             if file.sha256 and file.size <= GB:
-                self._early[file.name] = self._content_pool.submit(Snapshot, file)
+                self._early[file.path] = self._content_pool.submit(Snapshot, file)
 
     def snapshot(self, file: SourceFile) -> Snapshot:
-        if early := self._early.pop(file.name, None):
-            return early.result()
+        if early := self._early.pop(file.path, None):
+            return early.result().named(file.name)
         with self._hashing:
             if file.size >= 4 * GB:
                 self._progress.note(f"Hashing {file.name} ({format_size(file.size)}) first.")
             return Snapshot(file)
 
-    def _discard_unfinished(self) -> int:
+    def discard_unfinished(self) -> int:
         """Clear what was begun for files that have since shrunk, gone, or arrived otherwise."""
         return len(run_all(self.pool, self._target.discard, self._journal.unfinished()))
 
-    def _send(self, file: SourceFile, published: bool) -> Delivery:
+    def _send(self, file: SourceFile, published: bool, fence: Fence | None) -> SentFile:
         outflow = Outflow(file.size, self._pacer, self._progress)
-        before = self.store.stat(file.name)
         snapshot = cache(partial(self.snapshot, file))
+        first = before = self.store.stat(file.name)
         for tries in range(_MOST_TRIES):
             try:
                 if not tries and self._is_there(file, before, snapshot, published):
                     outflow.show(file.size)
-                    return Delivery(file.size, skipped=True)
-                self._write(snapshot(), outflow, before)
+                    return SentFile(file.size, skipped=True)
+                if tries and fence:
+                    before = self.store.stat(file.name)
+                self._write(snapshot(), outflow, before, fence)
                 outflow.show(file.size)
-                return Delivery(snapshot().size, outflow.sent_bytes, replaced=before is not None)
+                return SentFile(snapshot().size, outflow.sent_bytes, replaced=first is not None)
             except FileChanged as error:
                 problem = f"{error}. Wait until nothing writes to it"
                 snapshot.cache_clear()
@@ -138,23 +159,41 @@ class Sender:
         noted = self._journal.vouches_for(file.name, sha256, found.version)
         if (found.sha256 or published or noted) and not self._recheck:
             return True
-        return self._fetcher.holds(file.name, found.size, sha256)
+        return self.fetcher.holds(file.name, found.size, sha256)
 
-    def _write(self, snapshot: Snapshot, outflow: Outflow, before: ObjectInfo | None) -> None:
+    def _write(
+        self, snapshot: Snapshot, outflow: Outflow, before: ObjectInfo | None, fence: Fence | None
+    ) -> None:
         name, sha256 = snapshot.name, snapshot.sha256
-        certain = self._target.write(snapshot, outflow)
+        try:
+            condition = fence.writing_over(before) if fence else UNCONDITIONAL
+            certain = self._target.write(snapshot, outflow, condition)
+        except ConditionFailedError:  # Perhaps by a try of ours whose reply was lost.
+            certain = False
+            outflow.accepted(max(0, snapshot.size - outflow.sent_bytes))
         found = self.store.stat(name)
         if found is None or found.size != snapshot.size or found.sha256 not in (None, sha256):
             raise StartAgain("the store accepted it, and does not hold it")
         # The damaged object that is being repaired had the right digest too.
         digest_is_new = found.sha256 and not (before and before.sha256 == sha256)
-        if not (certain or digest_is_new or self._fetcher.holds(name, found.size, sha256)):
+        if not (certain or digest_is_new or self.fetcher.holds(name, found.size, sha256)):
             raise StartAgain("the store accepted it, and holds other bytes")
         if found.sha256 is None and found.version:
             self._journal.landed(name, sha256, found.version)
 
 
-def _target(store: Store, journal: Journal, fetcher: Fetcher, options: UploadOptions) -> Target:
+def send_shard(store: Store, shard: SourceFile, fence: Fence) -> None:
+    """Get one finished local shard into a store, unless it is there. Any thread may call this."""
+    journal = UploadJournal(store.url, shard.name)
+    with Sender(store, [shard], journal, UploadOptions()) as sender:
+        sender.send_all([shard], fence=fence)
+        sender.discard_unfinished()
+    journal.remove()
+
+
+def _target(
+    store: Store, journal: UploadJournal, fetcher: Fetcher, options: UploadOptions
+) -> Target:
     if isinstance(store, FileStore):
         return FileTarget(store, journal, fetcher)
     # Imported here, so that a copy to a disk loads no boto3.

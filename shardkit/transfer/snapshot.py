@@ -5,10 +5,12 @@ piece. Every later read is compared with those. So the bytes that leave are the 
 digest describes, whatever happens to the file, and no part has to be held in memory.
 """
 
+import copy
 import hashlib
 import os
 from array import array
 from collections.abc import Iterator
+from typing import Self
 
 from xxhash import xxh3_64_intdigest
 
@@ -34,6 +36,7 @@ class FileChanged(StartAgain):
 class Snapshot:
     def __init__(self, file: SourceFile) -> None:
         self.name = file.name
+        self.is_shard = file.sha256 is not None
         self._path = file.path
         self._checksums = array("Q")
         self.size = 0
@@ -50,6 +53,11 @@ class Snapshot:
         self.check_unchanged()
         if file.sha256 not in (None, self.sha256):
             raise damaged_shard(file, "its SHA-256 is not the one in the manifest")
+
+    def named(self, name: str) -> Self:
+        renamed = copy.copy(self)
+        renamed.name = name
+        return renamed
 
     def check_unchanged(self) -> None:
         """Notice a change to bytes that have been read already."""

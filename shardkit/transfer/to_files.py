@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from functools import cache
 
 from shardkit.format.span import Span
+from shardkit.storage.conditions import Condition
 from shardkit.storage.store import FileStore, MissingObjectError
 from shardkit.transfer.inventory import SourceFile
-from shardkit.transfer.journal import Journal, Unfinished
+from shardkit.transfer.journal import Unfinished, UploadJournal
 from shardkit.transfer.rate_limit import Outflow
 from shardkit.transfer.readback import Fetcher, Readback
 from shardkit.transfer.snapshot import Snapshot, StartAgain
@@ -19,7 +20,7 @@ _PREFIX = ".shardkit-"
 
 
 class FileTarget(Target):
-    def __init__(self, store: FileStore, journal: Journal, fetcher: Fetcher) -> None:
+    def __init__(self, store: FileStore, journal: UploadJournal, fetcher: Fetcher) -> None:
         self._store = store
         self._journal = journal
         self._fetcher = fetcher
@@ -28,10 +29,13 @@ class FileTarget(Target):
     def check(self, files: Sequence[SourceFile]) -> None:
         """A file system's limits show only when it is written to."""
 
-    def write(self, snapshot: Snapshot, outflow: Outflow) -> bool:
+    def write(self, snapshot: Snapshot, outflow: Outflow, condition: Condition) -> bool:
         # The digest in the name keeps two versions of a file from ever sharing one.
-        partial = f"{_stem(snapshot.name)}{snapshot.sha256[:16]}.partial"
+        stem = f"{_stem(snapshot.name)}{snapshot.sha256[:16]}."
         leftovers = self._leftovers(snapshot.name)
+        # That of a shard says so, and the next writer of the dataset then knows it for a leftover.
+        new = stem + ("shard.partial" if snapshot.is_shard else "partial")
+        partial = next((name for name in leftovers if name.startswith(stem)), new)
         for other in leftovers - {partial}:
             self._remove(other)
         start = self._good_bytes(partial, snapshot) if partial in leftovers else 0
@@ -45,6 +49,7 @@ class FileTarget(Target):
         if written is None or written.size != snapshot.size:
             raise StartAgain("the store accepted it, and does not hold it")
         snapshot.check_unchanged()
+        condition.check()
         try:
             self._store.rename(partial, snapshot.name)
         except MissingObjectError:  # Perhaps it worked at a try whose reply was lost.

@@ -9,6 +9,7 @@ from functools import cache, partial
 
 from shardkit.errors import warn
 from shardkit.format.span import Span
+from shardkit.storage.conditions import Condition
 from shardkit.storage.s3.failures import RefusedError
 from shardkit.storage.s3.multipart import (
     HeldPart,
@@ -20,9 +21,9 @@ from shardkit.storage.s3.multipart import (
 )
 from shardkit.storage.s3.store import S3Store
 from shardkit.threads import usable_cores
-from shardkit.transfer.claims import Claim, Wanted, claim_by_parts, is_md5, plan_behind
+from shardkit.transfer.claims import Claim, PlannedUpload, claim_by_parts, is_md5, plan_behind
 from shardkit.transfer.inventory import SourceFile
-from shardkit.transfer.journal import Journal, Unfinished
+from shardkit.transfer.journal import Unfinished, UploadJournal
 from shardkit.transfer.options import UploadOptions
 from shardkit.transfer.parts import LEAST_PART_BYTES, PartPlan, plan_parts
 from shardkit.transfer.rate_limit import Outflow
@@ -46,7 +47,7 @@ class _Multipart:
 
 
 @dataclass(frozen=True, slots=True)
-class _Receipt:
+class _SentPart:
     number: int
     etag: str
     etag_is_md5: bool
@@ -54,7 +55,7 @@ class _Receipt:
 
 class S3Target(Target):
     def __init__(
-        self, store: S3Store, journal: Journal, fetcher: Fetcher, options: UploadOptions
+        self, store: S3Store, journal: UploadJournal, fetcher: Fetcher, options: UploadOptions
     ) -> None:
         self._store = store
         self._journal = journal
@@ -71,13 +72,15 @@ class S3Target(Target):
             self._store.key_of(file.name)
             self._plan(file.name, file.size)
 
-    def write(self, snapshot: Snapshot, outflow: Outflow) -> bool:
+    def write(self, snapshot: Snapshot, outflow: Outflow, condition: Condition) -> bool:
         plan = self._plan(snapshot.name, snapshot.size)
         try:
             if len(plan.numbers) > 1:
-                self._send_parts(self._resume_or_create(snapshot, plan), snapshot, outflow)
+                condition.check()  # The open uploads that it may abort are the lease holder's.
+                multipart = self._resume_or_create(snapshot, plan)
+                self._send_parts(multipart, snapshot, outflow, condition)
             else:
-                self._put(snapshot, outflow)
+                self._put(snapshot, outflow, condition)
         except StaleUploadError as error:
             raise StartAgain(str(error)) from None
         return False
@@ -89,7 +92,7 @@ class S3Target(Target):
         if file.size <= LEAST_PART_BYTES and not self._journal.unfinished(file.name):
             return 0
         snapshot = cache(partial(Snapshot, replace(file, sha256=None)))
-        wanted = Wanted(self._plan(file.name, file.size), lambda span: snapshot().md5(span))
+        wanted = PlannedUpload(self._plan(file.name, file.size), lambda span: snapshot().md5(span))
         count = 0
         for upload, held, noted in self._open_uploads(file.name):
             if noted or self._options.overwrite or claim_by_parts(held, wanted) != Claim.FOREIGN:
@@ -102,10 +105,10 @@ class S3Target(Target):
     def _plan(self, name: str, size: int) -> PartPlan:
         return plan_parts(name, size, self._options.part_bytes)
 
-    def _put(self, snapshot: Snapshot, outflow: Outflow) -> None:
+    def _put(self, snapshot: Snapshot, outflow: Outflow, condition: Condition) -> None:
         name, size, whole = snapshot.name, snapshot.size, Span(0, snapshot.size)
         md5 = snapshot.md5(whole)
-        request = (name, outflow.body(snapshot, whole), size, md5, snapshot.sha256)
+        request = (name, outflow.body(snapshot, whole), size, md5, snapshot.sha256, condition)
         etag = self._pool.submit(self._store.put, *request).result()
         outflow.accepted(size)
         if is_md5(etag, md5):
@@ -113,12 +116,12 @@ class S3Target(Target):
         elif self._etags_are_md5 is not False:
             if not self._fetcher.holds(name, size, snapshot.sha256):
                 if self._has_digest(snapshot):  # The next run would take it for sound.
-                    self._store.delete(name)
+                    self._store.delete_if(name, replace(condition, absent=False, version=None))
                 raise StartAgain("the store accepted it, and does not hold it")
             self._etags_are_md5 = False
 
     def _resume_or_create(self, snapshot: Snapshot, plan: PartPlan) -> _Multipart:
-        wanted, chosen, foreign = Wanted(plan, snapshot.md5), None, set()
+        wanted, chosen, foreign = PlannedUpload(plan, snapshot.md5), None, set()
         for upload, held, noted in self._open_uploads(snapshot.name):
             if noted:
                 # Some stores list a dead upload as an empty one, so that is never carried on.
@@ -161,32 +164,35 @@ class S3Target(Target):
                 if upload.id in noted:
                     yield upload, [], noted[upload.id]
 
-    def _send_parts(self, multipart: _Multipart, snapshot: Snapshot, outflow: Outflow) -> None:
-        def send(multipart: _Multipart, numbers: Sequence[int]) -> dict[int, _Receipt]:
+    def _send_parts(
+        self, multipart: _Multipart, snapshot: Snapshot, outflow: Outflow, condition: Condition
+    ) -> None:
+        def send(multipart: _Multipart, numbers: Sequence[int]) -> dict[int, _SentPart]:
             task = partial(self._send_part, multipart, snapshot, outflow)
             done = run_all(self._pool, task, numbers, drain_on=(StartAgain, StaleUploadError))
-            return {receipt.number: receipt for receipt in done}
+            return {part.number: part for part in done}
 
         try:
-            receipts = send(multipart, multipart.plan.numbers)
+            sent = send(multipart, multipart.plan.numbers)
             for _ in range(_MOST_RESENDS):
-                garbled = [r.number for r in receipts.values() if not r.etag_is_md5]
+                garbled = [r.number for r in sent.values() if not r.etag_is_md5]
                 if not (garbled and self._etags_are_md5):
                     break
-                receipts |= send(replace(multipart, held=()), garbled)
+                sent |= send(replace(multipart, held=()), garbled)
             else:
                 raise StartAgain("the store keeps receiving other bytes than were sent")
         except UploadGoneError:
             self._journal.closed(multipart.upload.id)
             raise
         snapshot.check_unchanged()
-        self._complete(multipart, {number: receipt.etag for number, receipt in receipts.items()})
+        etags = {number: part.etag for number, part in sent.items()}
+        self._complete(multipart, etags, condition)
         if not multipart.noted and not self._has_digest(snapshot):
             raise StartAgain("the open upload was begun for other content")
 
     def _send_part(
         self, multipart: _Multipart, snapshot: Snapshot, outflow: Outflow, number: int
-    ) -> _Receipt:
+    ) -> _SentPart:
         span = multipart.plan.span(number)
         with self._hashing:
             md5 = snapshot.md5(span)
@@ -201,11 +207,11 @@ class S3Target(Target):
             outflow.accepted(span.size)
         if is_md5(etag, md5):
             self._etags_are_md5 = True
-        return _Receipt(number, etag, is_md5(etag, md5))
+        return _SentPart(number, etag, is_md5(etag, md5))
 
-    def _complete(self, multipart: _Multipart, etags: dict[int, str]) -> None:
+    def _complete(self, multipart: _Multipart, etags: dict[int, str], condition: Condition) -> None:
         try:
-            if multipart.upload.complete(etags):
+            if multipart.upload.complete(etags, condition):
                 self._journal.closed(multipart.upload.id)
         except UploadGoneError:  # Expired, or completed by a try whose reply was lost: HEAD tells.
             self._journal.closed(multipart.upload.id)

@@ -2,24 +2,29 @@
 
 import os
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 from shardkit.errors import StorageError, UsageError, warn
 from shardkit.format.manifest import MANIFEST_NAME
+from shardkit.format.publish_state import NewFile
 from shardkit.progress import SILENT, Progress
 from shardkit.storage.local import LocalStore
 from shardkit.storage.opening import StorageOptions, Url
 from shardkit.storage.store import Store
-from shardkit.transfer.destination import Destination
-from shardkit.transfer.inventory import Source, SourceFile, locate, reading
-from shardkit.transfer.journal import Journal
+from shardkit.transfer.datasets import DatasetSender, names_to_replace, replace_dataset
+from shardkit.transfer.inventory import Inventory, SourceFile, locate, reading
+from shardkit.transfer.journal import UploadJournal
 from shardkit.transfer.options import UploadOptions
-from shardkit.transfer.sender import Delivery, Sender
+from shardkit.transfer.publish.location import Location
+from shardkit.transfer.sender import Sender, SentFile
 from shardkit.transfer.snapshot import damaged_shard
 from shardkit.transfer.tasks import run_all
 from shardkit.units import MB, format_size, parse_duration, plural
+
+_Locator = Callable[[str], Location]
+"""Takes the prefix of a dataset."""
 
 _MANY_FILES = 1000
 _REQUESTS_A_FILE = 3
@@ -79,49 +84,68 @@ def upload(
     _check_pair(source, store, storage_options)
     name = "" if source.is_folder else source.plain_files[0].name
     where = f"{store.url}/{name}" if name else store.url
-    journal = Journal(str(source.path.resolve()), where)
+    journal = UploadJournal(str(source.path.resolve()), where)
     with Sender(store, source.files(), journal, options, _progress) as sender:
         if abort:
-            aborted = sender.abort_all()
+            aborted = sender.abort_all(_with_staged_names(source))
             journal.remove()
             return UploadResult(where, aborted=aborted, seconds=time.monotonic() - began)
-        deliveries, manifests = _deliver(source, sender, options, _progress)
+        at = partial(Location.of, store, storage_options)
+        results, manifests = _deliver(source, sender, options, at, _progress)
     journal.remove()
-    return _result(where, deliveries, manifests, store.retries, time.monotonic() - began)
-
-
-def send_shard(store: Store, path: Path, name: str, size: int, sha256: str) -> None:
-    """Get one finished local shard into a store, unless it is there. Any thread may call this."""
-    journal = Journal(store.url, name)
-    with Sender(store, [SourceFile(path, name, size, sha256)], journal, UploadOptions()) as sender:
-        sender.send_all()
-    journal.remove()
+    return _result(where, results, manifests, store.retries, time.monotonic() - began)
 
 
 def _deliver(
-    source: Source, sender: Sender, options: UploadOptions, progress: Progress
-) -> tuple[list[Delivery], int]:
+    source: Inventory, sender: Sender, options: UploadOptions, at: _Locator, progress: Progress
+) -> tuple[list[SentFile], int]:
     files = source.files()
-    shards = [file for file in files if file.sha256]
-    for shard in shards:
-        _check_size(shard)
+    for shard in files:
+        if shard.sha256:
+            _check_size(shard)
     _advise(source)
     sender.hash_first_shard()
-    destination = Destination(sender.store, sender.pool, source, options)
-    if destination.replaces_a_dataset:  # A sound dataset must not make way for a damaged one.
-        progress.start("Checking the new dataset", sum(shard.size for shard in shards))
-        run_all(sender.pool, lambda shard: progress.advance(sender.snapshot(shard).size), shards)
-        destination.make_room()
+    shared: set[str] = set()
+    if not any(dataset.prefix == "" for dataset in source.datasets):
+        shared = names_to_replace(source.plain_files, source.is_folder, at(""), options)
+    datasets = run_all(
+        sender.pool,
+        lambda each: DatasetSender(each, at(each.prefix), sender, options),
+        source.datasets,
+    )
+    # A damaged dataset is refused before it has taken up space beside a sound one.
+    if new := [s for each in datasets if each.replaces_a_dataset for s in each.dataset.shards()]:
+        progress.start("Checking the new dataset", sum(shard.size for shard in new))
+        run_all(sender.pool, lambda shard: progress.advance(sender.snapshot(shard).size), new)
     progress.start("Uploading", sum(file.size for file in files))
     try:
-        return sender.send_all(destination.published), destination.publish()
+        results = sender.send_all([file for file in source.plain_files if file.name not in shared])
+        if replacing := [file for file in source.plain_files if file.name in shared]:
+            results += replace_dataset(replacing, at(""), sender, progress)
+        if len(datasets) == 1:  # On this thread, where Ctrl-C can give the lease back.
+            outcomes = [datasets[0].send(progress)]
+        else:
+            outcomes = run_all(sender.dataset_pool, lambda each: each.send(progress), datasets)
+        sender.discard_unfinished()
     except StorageError as error:
         raise StorageError(
             f"{error} Whatever arrived is kept, finished parts too: the same command carries on."
         ) from None
+    results += (each for sent, _ in outcomes for each in sent)
+    return results, sum(has_published for _, has_published in outcomes)
 
 
-def _check_pair(source: Source, store: Store, storage_options: StorageOptions) -> None:
+def _with_staged_names(source: Inventory) -> list[SourceFile]:
+    """Return every name under which an upload of `source` may have been interrupted."""
+    staged = [
+        replace(shard, name=each.prefix + NewFile(entry.name, 0, entry.sha256, True).stored_name)
+        for each in source.datasets
+        for shard, entry in zip(each.shards(), each.manifest.shards, strict=True)
+    ]
+    return [*source.files(), *staged]
+
+
+def _check_pair(source: Inventory, store: Store, storage_options: StorageOptions) -> None:
     if not isinstance(store, LocalStore):
         return
     if "endpoint_url" in (storage_options or {}):
@@ -140,7 +164,7 @@ def _check_size(shard: SourceFile) -> None:
         raise damaged_shard(shard, f"it has {size:,} bytes, expected {shard.size:,}")
 
 
-def _advise(source: Source) -> None:
+def _advise(source: Inventory) -> None:
     count, size = len(source.plain_files), sum(file.size for file in source.plain_files)
     if count >= _MANY_FILES and size < count * MB:
         shards = size // _SHARD_BYTES + 1
@@ -160,20 +184,20 @@ def _advise(source: Source) -> None:
 
 
 def _result(
-    url: str, deliveries: Sequence[Delivery], manifests: int, retries: int, seconds: float
+    url: str, results: Sequence[SentFile], manifests: int, retries: int, seconds: float
 ) -> UploadResult:
-    sent = [delivery for delivery in deliveries if not delivery.skipped]
-    sent_bytes = sum(delivery.sent_bytes for delivery in sent)
+    sent = [each for each in results if not each.skipped]
+    sent_bytes = sum(each.sent_bytes for each in sent)
     return UploadResult(
         url=url,
-        files=len(deliveries),
-        bytes=sum(delivery.size for delivery in deliveries),
+        files=len(results),
+        bytes=sum(each.size for each in results),
         sent_files=len(sent),
         sent_bytes=sent_bytes,
-        reused_bytes=sum(max(0, delivery.size - delivery.sent_bytes) for delivery in sent),
-        skipped_files=len(deliveries) - len(sent),
-        skipped_bytes=sum(delivery.size for delivery in deliveries if delivery.skipped),
-        replaced_files=sum(delivery.replaced for delivery in sent),
+        reused_bytes=sum(max(0, each.size - each.sent_bytes) for each in sent),
+        skipped_files=len(results) - len(sent),
+        skipped_bytes=sum(each.size for each in results if each.skipped),
+        replaced_files=sum(each.replaced for each in sent),
         manifests=manifests,
         retries=retries,
         seconds=seconds,

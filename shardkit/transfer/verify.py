@@ -9,14 +9,17 @@ from functools import partial
 from shardkit.errors import InputError
 from shardkit.format.manifest import MANIFEST_NAME, Manifest
 from shardkit.progress import SILENT, Progress
+from shardkit.shards.manifest import StoredManifest, fetch_manifest
+from shardkit.shards.replacement import recover_command, unfinished_swap
+from shardkit.storage.command_line import as_arguments
 from shardkit.storage.local import LocalStore
 from shardkit.storage.opening import StorageOptions, Url, open_store
+from shardkit.storage.secrets import is_public
 from shardkit.storage.store import Store
 from shardkit.threads import ThreadPool, usable_cores
 from shardkit.transfer.damage import Inspector, ListedShard
 from shardkit.transfer.findings import Finding, Report
-from shardkit.transfer.inventory import Source, SourceFile, locate
-from shardkit.transfer.manifests import Published, find_published
+from shardkit.transfer.inventory import Inventory, SourceFile, locate
 from shardkit.transfer.readback import Fetcher
 from shardkit.transfer.snapshot import FileChanged, Snapshot
 from shardkit.transfer.tasks import run_all
@@ -63,6 +66,13 @@ def verify(
         source, store = locate(against, url, storage_options)
         expected = _by_local_copy(store, source)
     findings = expected.findings + _inspect(store, expected, quick, _progress)
+    repair = None
+    for prefix in [each.prefix for each in source.datasets] if source else [""]:
+        if findings and (swap := unfinished_swap(store, prefix)):
+            findings.append(Finding("manifest", prefix + MANIFEST_NAME, swap.rstrip(".")))
+            repair = recover_command(
+                f"{store.url}/{prefix}".removesuffix("/"), *_flags(storage_options)
+            )
     is_file = source is not None and not source.is_folder
     where = f"{store.url}/{expected.files[0].name}" if is_file else store.url
     kinds = {finding.kind for finding in findings} - {"local"}
@@ -75,7 +85,8 @@ def verify(
         samples=sum(shard.entry.samples for shard in expected.shards),
         bytes=expected.bytes,
         content_read=not quick,
-        repair=_repair(source, where, expected, storage_options) if repairable else None,
+        repair=repair
+        or (_repair(source, where, expected, storage_options) if repairable else None),
         seconds=time.monotonic() - began,
     )
 
@@ -85,7 +96,7 @@ def _by_own_manifest(store: Store) -> _Expected:
         raise InputError(
             f"{store.url} is a file. Give a dataset's folder, or compare the file with --against."
         )
-    there = find_published(store)
+    there = fetch_manifest(store)
     if there and there.manifest:
         return _Expected(list(_listed(there.manifest, "", None)))
     finding = _no_manifest(MANIFEST_NAME, there)
@@ -98,10 +109,10 @@ def _by_own_manifest(store: Store) -> _Expected:
     return _Expected(findings=[finding])
 
 
-def _by_local_copy(store: Store, source: Source) -> _Expected:
+def _by_local_copy(store: Store, source: Inventory) -> _Expected:
     expected = _Expected(files=source.plain_files)
     for dataset in source.datasets:
-        name, there = dataset.prefix + MANIFEST_NAME, find_published(store, dataset.prefix)
+        name, there = dataset.prefix + MANIFEST_NAME, fetch_manifest(store, dataset.prefix)
         if there is None or there.manifest is None:
             expected.findings.append(_no_manifest(name, there))
         elif there.manifest != dataset.manifest:
@@ -115,7 +126,7 @@ def _by_local_copy(store: Store, source: Source) -> _Expected:
     return expected
 
 
-def _no_manifest(name: str, there: Published | None) -> Finding:
+def _no_manifest(name: str, there: StoredManifest | None) -> Finding:
     if there is None:
         return Finding("missing", name, "it is missing")
     return Finding("manifest", name, f"it cannot be read: {there.problem}")
@@ -170,10 +181,14 @@ def _check_file(inspector: Inspector, file: SourceFile) -> list[Finding]:
     return inspector.check_file(file.name, snapshot.size, snapshot.sha256)
 
 
-def _repair(source: Source | None, url: str, expected: _Expected, options: StorageOptions) -> str:
+def _repair(
+    source: Inventory | None, url: str, expected: _Expected, options: StorageOptions
+) -> str:
     words = ["shardkit", "upload", str(source.path) if source else "LOCAL_COPY", url, "--recheck"]
     if expected.is_another_dataset:
         words.append("--overwrite")
-    if endpoint := (options or {}).get("endpoint_url"):
-        words += ["--endpoint-url", str(endpoint)]
-    return shlex.join(words)
+    return shlex.join([*words, *_flags(options)])
+
+
+def _flags(options: StorageOptions) -> list[str]:
+    return as_arguments({k: value for k, value in (options or {}).items() if is_public(k, value)})

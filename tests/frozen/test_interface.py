@@ -63,6 +63,7 @@ FLAGS = {
     "like classes class-field check",
     "upload": "threads part-size limit-rate retry-for recheck overwrite abort json",
     "verify": "quick against json",
+    "recover": "discard json",
     "info": "preview json",
     "cat": "",
     "unpack": "key json",

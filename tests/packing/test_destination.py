@@ -83,12 +83,13 @@ def test_an_interrupted_append_leaves_the_old_dataset_and_carries_on(packed, tmp
     assert len(by_key(packed)) == 201
 
 
-def test_an_interrupted_overwrite_publishes_no_mixture_and_carries_on(packed, tmp_path):
+def test_an_interrupted_overwrite_leaves_the_old_dataset_and_carries_on(packed, tmp_path):
     source = broken_at_the_end(tmp_path / "more")
     options = {"overwrite": True, "shard_size": "50kB", "shuffle": False}
+    before = read_files(packed)
     with pytest.raises(shardkit.InputError, match=r"z\.dat"):
         shardkit.pack(source, packed, **options)
-    assert not (packed / "manifest.json").exists()
+    assert before.items() < read_files(packed).items()
     (source / ".z").touch()
     assert shardkit.pack(source, packed, **options).kept_shards > 0
     assert len(by_key(packed)) == 101

@@ -56,7 +56,7 @@ def test_a_killed_pack_sends_no_finished_shard_again(source, objects, proxy):
     assert "manifest.json" not in objects.names()
     proxy.reset()
     assert json.loads(run(*command, "--json").stdout)["kept_shards"] == 4
-    assert proxy.seen("put")[0].key == "shard-000004.tar.zst"
+    assert proxy.seen("put", "shard")[0].key == "shard-000004.tar.zst"
     assert objects.files() == packed_locally(source)
 
 
@@ -65,7 +65,7 @@ def test_a_shard_that_is_refused_stops_the_manifest(source, objects, proxy):
     options = {"shard_size": "50kB", "storage_options": {"endpoint_url": proxy.url}}
     with pytest.raises(shardkit.StorageError, match="shard-000002"):
         shardkit.pack(source, objects.url, **options)
-    assert objects.names() == ["shard-000000.tar.zst", "shard-000001.tar.zst"]
+    assert objects.names() == [".publish.json", "shard-000000.tar.zst", "shard-000001.tar.zst"]
 
 
 def test_refusing_appending_and_overwriting_in_a_bucket(source, objects):

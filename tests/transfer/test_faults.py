@@ -128,7 +128,7 @@ def test_a_step_that_was_accepted_and_not_kept_is_repeated(operation, large_file
 def test_a_repair_that_was_not_kept_is_noticed(dataset, remote, proxy):
     shardkit.upload(dataset, remote.url)
     remote.rot("shard-000001.tar.zst", 5)
-    proxy.inject(KeepNothing(), on="put", times=None)
+    proxy.inject(KeepNothing(), on="put", key="shard", times=None)
     with pytest.raises(shardkit.StorageError, match="holds other bytes"):
         shardkit.upload(dataset, remote.url, recheck=True)
 

@@ -50,7 +50,7 @@ def test_a_killed_upload_carries_on_within_a_file(url_of, tmp_path):
         while partial_bytes(copy) < 2 * MB:
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.01)
-    assert [name[0] for name in os.listdir(copy)] == ["."]
+    assert {name[0] for name in os.listdir(copy)} == {"."}
 
     done = shardkit.upload(dataset, url_of(copy))
     assert done.reused_bytes >= 2 * MB

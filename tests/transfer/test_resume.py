@@ -16,7 +16,7 @@ from tools.faults import Do, Hold, OpaqueETags, Refuse
 
 
 def stored_bytes(proxy):
-    return sum(request.stored_bytes for request in proxy.requests)
+    return sum(request.stored_bytes for request in proxy.requests if "/." not in request.key)
 
 
 def part_numbers(proxy):
@@ -45,7 +45,7 @@ def change(path, position):
 
 @on_each_server
 @pytest.mark.parametrize("journal", ["kept", "lost"])
-def test_sigkill_half_way(journal, tmp_path, remote, proxy, user_cache):
+def test_sigkill_half_way(journal, tmp_path, remote, proxy, user_cache, short_lease):
     dataset = write_dataset(tmp_path / "d", 22, sample_bytes=MiB, shard_size="12MB")
     size = sum(map(len, files_in(dataset).values()))
     theirs = {remote.begin_upload(key, b"x") for key in ("d/other", "d/shard-000000.tar.zst.bak")}
@@ -133,7 +133,7 @@ def test_a_shard_that_changes_half_way_is_not_published(tmp_path, remote, proxy)
     proxy.inject(Do(lambda: flip(dataset / "shard-000000.tar.zst", 7)), on="create")
     with pytest.raises(shardkit.CorruptDataError, match="is damaged"):
         shardkit.upload(dataset, remote.url)
-    assert remote.names() == []
+    assert remote.names() == [".publish.json"]
 
 
 @pytest.mark.parametrize("fate", ["shrinks", "goes"])
@@ -160,8 +160,9 @@ def test_opaque_etags(journal, large_file, remote, proxy, user_cache):
 
 def test_under_opaque_etags_verify_still_finds_a_flipped_byte(dataset, remote, proxy):
     proxy.inject(OpaqueETags(), times=None)
-    shardkit.upload(dataset, remote.url, threads=1)
-    assert len(proxy.seen("put")) == len(remote.names())
+    with pytest.warns(ShardkitWarning, match="conditional writes"):  # If-Match cannot work here.
+        shardkit.upload(dataset, remote.url, threads=1)
+    assert len(proxy.seen("put", "shard")) + 1 == len(remote.names())
     assert len(proxy.seen("get", "shard")) == 1
     remote.rot("shard-000001.tar.zst", 9)
     assert [finding.kind for finding in shardkit.verify(remote.url).findings] == ["block"]

@@ -31,7 +31,7 @@ def test_a_dataset_arrives_with_digests_and_its_manifest_last(tmp_path, remote, 
         assert remote.metadata(f"d/{name}") == {"sha256": hashlib.sha256(data).hexdigest()}
     *shards, manifest = proxy.seen("put part complete")
     assert manifest.key == "d/manifest.json"
-    assert all(request.status == 200 for request in shards)
+    assert all(request.status == 200 for request in shards if "shard" in request.key)
     assert all("Content-MD5" in request.headers for request in proxy.seen("put part"))
     assert len(proxy.seen("part")) == 2
     assert (done.sent_files, done.sent_bytes, done.manifests) == (2, done.bytes, 1)
@@ -88,7 +88,7 @@ def test_an_appended_dataset_sends_only_its_new_shards(dataset, remote, proxy):
     write_dataset(dataset, 10, seed=1, append=True)
     second = shardkit.upload(dataset, remote.url)
     assert (second.skipped_files, second.sent_files) == (first.files, 1)
-    assert not proxy.seen("delete")
+    assert not proxy.seen("delete", "shard")
     assert remote.files() == files_in(dataset)
 
 
@@ -103,8 +103,7 @@ def test_another_dataset_is_replaced_only_on_request(dataset, tmp_path, remote, 
 
     proxy.reset()
     shardkit.upload(other, remote.url, overwrite=True)
-    first = proxy.seen("put delete")[0]
-    assert (first.operation, first.key) == ("delete", "manifest.json")
+    assert all(request.key.startswith(".") for request in proxy.seen("put", "shard"))
     assert remote.files() == files_in(other)
 
 
@@ -143,7 +142,7 @@ def test_local_damage_is_never_published_and_replaces_nothing(harm, dataset, tmp
 
 
 def test_a_shard_that_vanishes_during_the_upload_keeps_the_manifest_back(dataset, remote, proxy):
-    proxy.inject(Do(lambda: remote.delete("shard-000000.tar.zst")), on="put", after=2)
+    proxy.inject(Do(lambda: remote.delete("shard-000000.tar.zst")), on="put", key="shard-000002")
     with pytest.raises(shardkit.StorageError, match=r"shard-000000\.tar\.zst was removed"):
         shardkit.upload(dataset, remote.url, threads=1)
     assert "manifest.json" not in remote.names()

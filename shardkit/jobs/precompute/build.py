@@ -27,6 +27,7 @@ from shardkit.shards.cache.locks import lock_file
 from shardkit.shards.manifest import find_manifest
 from shardkit.sources.options import PackOptions
 from shardkit.storage.local import LocalStore
+from shardkit.transfer.publish.recover import recover
 
 _LOCK_NAME = ".precompute-lock"
 
@@ -95,6 +96,8 @@ def _samples_in(path: Path) -> int:
 
 def _build(view: View, recipe: Recipe, stamp: Stamp, path: Path) -> None:
     partial = path.with_name(f".{path.name}.partial")
+    with writing(partial):
+        recover(partial, discard=True)  # A part may be recorded, and not yet in the manifest.
     done = _samples_in(partial)
     _remove(path)
     if not done:

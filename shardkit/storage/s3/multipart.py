@@ -110,27 +110,40 @@ def create_upload(store: S3Store, name: str, sha256: str | None) -> tuple[OpenUp
 
 def open_uploads(store: S3Store, name: str) -> list[OpenUpload]:
     """Return the uploads to exactly this name, or none where the store will not tell."""
-    key = store.key_of(name)
+    uploads = _listed(store, store.key_of(name), lambda key: key == store.key_of(name))
+    return [upload for upload in uploads if upload.name == name]
+
+
+def uploads_below(store: S3Store, prefix: str) -> list[OpenUpload]:
+    """Return the uploads whose names start with `prefix`. MinIO lists only by exact key, or all."""
+    uploads = _listed(store, store.prefix + prefix, bool) or _listed(store, "", bool)
+    return [upload for upload in uploads if upload.name.startswith(prefix)]
+
+
+def _listed(store: S3Store, prefix: str, goes_on_at: Callable[[str], bool]) -> list[OpenUpload]:
     found: list[OpenUpload] = []
     after: dict[str, str] = {}
 
     def request(api: Any, _: object) -> Any:
-        return api.list_multipart_uploads(Bucket=store.bucket, Prefix=key, **after)
+        return api.list_multipart_uploads(Bucket=store.bucket, Prefix=prefix, **after)
 
     while True:
         try:
-            page = store.call(name, request)
+            page = store.call(prefix.removeprefix(store.prefix), request)
         except MissingObjectError:
             return found
         except RefusedError as error:
             if error.code in ("AccessDenied", "NotImplemented"):
                 return found
             raise
-        listed = page.get("Uploads", [])
-        found += (OpenUpload(store, name, u["UploadId"]) for u in listed if u.get("Key") == key)
-        if not page.get("IsTruncated") or page.get("NextKeyMarker") != key:
+        found += (
+            OpenUpload(store, upload["Key"].removeprefix(store.prefix), upload["UploadId"])
+            for upload in page.get("Uploads", [])
+            if upload.get("Key", "").startswith(store.prefix)
+        )
+        if not (page.get("IsTruncated") and goes_on_at(page.get("NextKeyMarker", ""))):
             return found
-        after.update(KeyMarker=key, UploadIdMarker=page["NextUploadIdMarker"])
+        after.update(KeyMarker=page["NextKeyMarker"], UploadIdMarker=page["NextUploadIdMarker"])
 
 
 def _raise_if_gone(api: Any, upload: Mapping[str, str]) -> None:

@@ -1,0 +1,174 @@
+"""Sending a dataset: what it may replace in a store, and how it is published there."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from shardkit.errors import InputError
+from shardkit.format.manifest import MANIFEST_NAME, Manifest
+from shardkit.format.publish_state import NewFile
+from shardkit.progress import Progress
+from shardkit.shards.manifest import StoredManifest
+from shardkit.storage.store import MissingObjectError
+from shardkit.transfer.inventory import SourceDataset, SourceFile
+from shardkit.transfer.options import UploadOptions
+from shardkit.transfer.publish.changes import listed_names
+from shardkit.transfer.publish.location import Location
+from shardkit.transfer.publish.publication import Publication
+from shardkit.transfer.publish.state_file import state_at
+from shardkit.transfer.sender import Sender, SentFile
+from shardkit.units import plural
+
+_TAR_HEADER_BYTES = 512
+
+
+@dataclass(frozen=True, slots=True)
+class _Difference:
+    """How a dataset differs from what a store has published."""
+
+    is_same: bool = False
+    replaces: bool = False
+    published: Collection[str] = ()
+    """The shards that the store's manifest lists just as ours does."""
+
+
+class DatasetSender:
+    """Making one refuses what the options forbid, before anything is sent."""
+
+    def __init__(
+        self, dataset: SourceDataset, location: Location, sender: Sender, options: UploadOptions
+    ) -> None:
+        self.dataset = dataset
+        self._location = location
+        self._sender = sender
+        self._options = options
+        try:
+            self._expected = self._compare(location.manifest())
+        except InputError:
+            if not _finish_recorded_change(location):
+                raise
+            self._expected = self._compare(location.manifest())
+
+    @property
+    def replaces_a_dataset(self) -> bool:
+        return self._expected.replaces
+
+    def send(self, progress: Progress) -> tuple[list[SentFile], bool]:
+        """Return what became of each shard, and whether the manifest had to be written."""
+        shards = self.dataset.shards()
+        # With nothing to do, nothing is written, so this needs no more than the right to read.
+        is_settled = self._expected.is_same and state_at(self._location).is_idle
+        if is_settled and (skipped := self._sender.skip_all(shards)):
+            return skipped, False
+        with Publication(self._location, "upload", progress) as publication:
+            difference = self._compare(publication.current)
+            files = self._new_files(difference)
+            stored = self._stored(files)
+            publication.begin()
+            sent = self._sender.send_all(stored, difference.published, publication.fence)
+            if difference.is_same:
+                publication.tidy()
+            else:
+                publication.commit(self.dataset.manifest_bytes, files)
+        return sent, not difference.is_same
+
+    def _new_files(self, difference: _Difference) -> list[NewFile]:
+        prefix, kept = self.dataset.prefix, difference.published
+        return [
+            NewFile(s.name, s.bytes, s.sha256, difference.replaces and prefix + s.name not in kept)
+            for s in self.dataset.manifest.shards
+        ]
+
+    def _stored(self, files: Sequence[NewFile]) -> list[SourceFile]:
+        pairs = zip(self.dataset.shards(), files, strict=True)
+        return [replace(shard, name=self.dataset.prefix + new.stored_name) for shard, new in pairs]
+
+    def _compare(self, there: StoredManifest | None) -> _Difference:
+        dataset = self.dataset
+        if there is None:
+            for first in dataset.shards()[:1]:
+                self._spare_foreign_tar(first)
+            return _Difference()
+        if there.manifest is None:
+            if not there.is_newer and self._is_repair():
+                return _Difference()
+            if self._options.overwrite:
+                return _Difference(replaces=True)
+            raise InputError(
+                f"{self._location.url}/{MANIFEST_NAME} exists and cannot be read: {there.problem}. "
+                "If it is this dataset's, --recheck repairs it; --overwrite replaces any other."
+            )
+        replaces = not dataset.manifest.extends(there.manifest)
+        if replaces:
+            _require_overwrite(self._location, there.manifest, self._options)
+        shared = set(dataset.manifest.shards).intersection(there.manifest.shards)
+        published = {dataset.prefix + entry.name for entry in shared}
+        return _Difference(there.data == dataset.manifest_bytes, replaces, published)
+
+    def _spare_foreign_tar(self, shard: SourceFile) -> None:
+        """A WebDataset has no manifest, and often names its shards as we name plain ones."""
+        if self._options.overwrite or not shard.name.endswith(".tar"):
+            return
+        with suppress(MissingObjectError):
+            header = self._location.store.read(shard.name, _TAR_HEADER_BYTES)
+            if header[257:262] == b"ustar" and not _has_our_owner_and_time(header):
+                raise InputError(
+                    f"{self._location.store.url}/{shard.name} is a tar that shardkit did not "
+                    "write. Replace it with --overwrite, or upload elsewhere."
+                )
+
+    def _is_repair(self) -> bool:
+        holds = self._sender.fetcher.holds
+        return self._options.recheck and any(
+            holds(shard.name, shard.size, shard.sha256 or "") for shard in self.dataset.shards()
+        )
+
+
+def names_to_replace(
+    files: Sequence[SourceFile], is_folder: bool, location: Location, options: UploadOptions
+) -> set[str]:
+    """Return the names that plain files share with a dataset there, or refuse to send them."""
+    there = location.manifest()
+    if there is None or there.manifest is None:
+        return set()
+    shared = {MANIFEST_NAME, *listed_names(there)}.intersection(file.name for file in files)
+    if shared or is_folder:
+        _require_overwrite(location, there.manifest, options)
+    return shared
+
+
+def replace_dataset(
+    files: Sequence[SourceFile], location: Location, sender: Sender, progress: Progress
+) -> list[SentFile]:
+    """Put plain files in the place of a dataset's own, which ends that dataset."""
+    snapshots = [sender.snapshot(file) for file in files]
+    new = [NewFile(each.name, each.size, each.sha256, staged=True) for each in snapshots]
+    pairs = zip(files, new, strict=True)
+    staged = [replace(file, name=each.stored_name) for file, each in pairs]
+    with Publication(location, "upload", progress) as publication:
+        publication.begin()
+        sent = sender.send_all(staged, fence=publication.fence)
+        publication.commit(None, new)
+    return [replace(each, replaced=True) for each in sent]
+
+
+def _finish_recorded_change(location: Location) -> bool:
+    if state_at(location).change is None:
+        return False
+    Publication(location, "upload").close()
+    return True
+
+
+def _require_overwrite(location: Location, there: Manifest, options: UploadOptions) -> None:
+    if not options.overwrite:
+        raise InputError(
+            f"{location.url} holds another dataset, of {plural(there.samples, 'sample')}. "
+            "Replace it with --overwrite, or upload elsewhere."
+        )
+
+
+def _has_our_owner_and_time(header: bytes) -> bool:
+    from shardkit.format import tar  # It loads NumPy, which an upload otherwise does without.
+
+    ours = tar.header("", 0)
+    return all(header[start:end] == ours[start:end] for start, end in [(100, 124), (136, 148)])

@@ -1,0 +1,1 @@
+"""A soak of rival writers to one dataset."""

@@ -1,0 +1,215 @@
+"""One round: rival writers and a reader at one dataset, and then the verdict."""
+
+import json
+import multiprocessing
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from itertools import combinations, groupby, permutations
+from pathlib import Path
+
+import shardkit
+from shardkit.format.publish_state import STATE_NAME
+from shardkit.storage.opening import open_store
+from shardkit.transfer.publish.recover import recover
+from tools.fault_proxy import FaultProxy, Rule
+from tools.faults import Fault, HoldUntil, LoseReply, Request
+from tools.local_s3 import LocalS3
+from tools.rivals.writers import ACTIONS, SHORT_LEASE, Machine, Writer, read, write
+
+FORK_SERVER = multiprocessing.get_context("forkserver")
+
+_MISHAPS = ("none", "kill", "kill", "kill, late request", "stall", "late request", "lost reply")
+_MOST_WRITES, _MOST_DISK_STEPS = 14, 18
+_MOST_RERUNS = 5
+
+
+@dataclass
+class Verdict:
+    seed: int
+    store: str
+    writers: list[str] = field(default_factory=list)
+    kills: int = 0
+    held_requests: int = 0
+    refusals: int = 0
+    passes: int = 0
+    reader_errors: int = 0
+    problems: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _Rival:
+    writer: Writer
+    mishap: str
+    step: int
+    seconds: float
+    """For how long it is held up."""
+    starts_after: float
+    moves_on: bool
+    """Whether a rerun is on a new machine."""
+    was_killed: bool = False
+    status: int | None = None
+
+
+class _ReleaseWatcher(Fault):
+    """Notices the request with which a writer gives up its lease."""
+
+    has_released = False
+
+    def on_request(self, request: Request, body: bytes) -> bytes:
+        self.has_released |= request.method == "DELETE" or b'"holder": null' in body
+        return body
+
+
+class Round:
+    def __init__(self, s3: LocalS3, bucket: str, seed: int, folder: Path, sabotage: bool) -> None:
+        self._s3, self._folder, self._sabotage = s3, folder, sabotage
+        self._chance = chance = random.Random(seed)
+        self._is_remote = seed % 3 != 2
+        self._url = f"{bucket}/{seed}" if self._is_remote else str(folder / "dataset")
+        self._verdict = Verdict(seed, s3.server if self._is_remote else "folder")
+        self._base = Writer("base", "pack", chance.randint(1, 8), folder)
+        self._has_base = chance.random() < 0.65
+        self._rivals = [self._draw(name) for name in "abc"[: chance.randint(2, 3)]]
+        self._cleanup = ExitStack()
+
+    def run(self) -> Verdict:
+        for writer in (self._base, *(rival.writer for rival in self._rivals)):
+            writer.prepare()
+        if self._has_base:
+            self._base.run(self._url)
+        machine, stop = self._machine("reader", self._s3.endpoint_url), self._folder / "stop"
+        reader = FORK_SERVER.Process(target=read, args=(machine, self._url, stop))
+        reader.start()
+        try:
+            with self._cleanup, ThreadPoolExecutor(len(self._rivals)) as pool:
+                for proxy in list(pool.map(self._see_through, self._rivals)):
+                    proxy.wait_until_idle()
+        finally:
+            stop.touch()
+            reader.join()
+        self._judge_reader(machine.log, reader.exitcode)
+        try:
+            self._judge_dataset()
+        except shardkit.ShardkitError as error:
+            self._verdict.problems.append(str(error))
+        return self._verdict
+
+    def _draw(self, name: str) -> _Rival:
+        chance = self._chance
+        actions = [each for each in ACTIONS if not self._has_base or each not in ("pack", "upload")]
+        return _Rival(
+            Writer(name, chance.choice(actions), chance.randint(1, 8), self._folder),
+            mishap=chance.choice(_MISHAPS),
+            step=chance.randrange(_MOST_WRITES if self._is_remote else _MOST_DISK_STEPS),
+            seconds=chance.choice([0.3, 1.3, 1.7, 2.5]) * SHORT_LEASE.lasts,
+            starts_after=chance.choice([0, 0, 0.3, 1]) * chance.random(),
+            moves_on=chance.random() < 0.6,
+        )
+
+    def _machine(self, name: str, endpoint_url: str) -> Machine:
+        environment = replace(self._s3, endpoint_url=endpoint_url).environment
+        environment["XDG_CACHE_HOME"] = str(self._folder / f"cache-{name}")
+        return Machine(environment, self._folder / f"{name}.log", self._sabotage)
+
+    def _see_through(self, rival: _Rival) -> FaultProxy:
+        """Run a writer into its mishap, and if that killed it, again until it gets its turn."""
+        proxy = self._cleanup.enter_context(FaultProxy(self._s3.endpoint_url))
+        name, machine = rival.writer.name, self._machine(rival.writer.name, proxy.url)
+        watcher = _ReleaseWatcher()
+        proxy.inject(watcher, key=STATE_NAME, times=None)
+        time.sleep(rival.starts_after)
+        self._run(rival, machine, proxy, rival.mishap)
+        rival.was_killed = rival.status is not None and rival.status < 0
+        if rival.was_killed:
+            self._verdict.kills += 1
+            # Once its last request is sent, only its own machine knows that a writer did not end.
+            was_ending = self._is_remote and watcher.has_released
+            if rival.moves_on and not was_ending:
+                machine = self._machine(f"{name}-again", proxy.url)
+            proxy.rules.clear()
+            for _ in range(_MOST_RERUNS):
+                self._run(rival, machine, proxy, "none")
+                if not (rival.status == 1 and "is writing to" in machine.log.read_text()):
+                    break
+                time.sleep(SHORT_LEASE.lasts / 2)
+        self._verdict.refusals += rival.status == 1
+        if rival.status not in (0, 1) or (rival.status == 1 and not machine.log.exists()):
+            self._verdict.problems.append(f"{name} ended with {rival.status}")
+        said = f" ({machine.log.read_text()[:60]})" if rival.status and machine.log.exists() else ""
+        self._verdict.writers.append(
+            f"{name}: {rival.writer.action}, {rival.mishap} at {rival.step}, {rival.status}{said}"
+        )
+        return proxy
+
+    def _run(self, rival: _Rival, machine: Machine, proxy: FaultProxy, mishap: str) -> None:
+        step = None if self._is_remote or mishap == "none" else rival.step
+        stall = 0 if "kill" in mishap else rival.seconds / 4
+        arguments = (machine, rival.writer, self._url, step, stall)
+        process = FORK_SERVER.Process(target=write, args=arguments)
+        if mishap != "none":
+            proxy.rules.append(self._rule(rival, process.kill))
+        process.start()
+        process.join()
+        rival.status = process.exitcode
+
+    def _rule(self, rival: _Rival, kill: Callable[[], None]) -> Rule:
+        """Strike at one of the writer's requests that change something."""
+        writes: list[Request] = []
+
+        def hold() -> None:
+            if "kill" in rival.mishap:
+                kill()
+            if rival.mishap != "kill":
+                self._verdict.held_requests += 1
+                time.sleep(max(0, writes[rival.step].began + rival.seconds - time.monotonic()))
+
+        def rule(request: Request) -> Fault | None:
+            if request.method not in ("GET", "HEAD"):
+                writes.append(request)
+            struck = writes[rival.step :]
+            if not (struck and (rival.mishap == "stall" or request is struck[0])):
+                return None
+            return LoseReply() if rival.mishap == "lost reply" else HoldUntil(hold)
+
+        return rule
+
+    def _judge_reader(self, log: Path, status: int | None) -> None:
+        verdict = self._verdict
+        verdict.problems += [f"the reader ended with {status}"] if status else []
+        writers = {w.name: w for w in (self._base, *(rival.writer for rival in self._rivals))}
+        for entry in map(json.loads, log.read_text().splitlines()):
+            verdict.passes += "keys" in entry
+            verdict.reader_errors += "replaced" in entry.get("error", "")
+            verdict.problems += [f"reader: {entry['problem']}"] if "problem" in entry else []
+            for name, keys in groupby(entry.get("keys", ()), lambda key: key.partition("/")[0]):
+                if list(keys) != writers[name].keys:
+                    verdict.problems.append(f"the reader got {entry['keys']}")
+
+    def _judge_dataset(self) -> None:
+        store, problems = open_store(self._url), self._verdict.problems
+        keys = []
+        if store.stat("manifest.json"):
+            problems += map(str, shardkit.verify(self._url).findings)
+            keys = [sample["__key__"] for sample in shardkit.Dataset(self._url)]
+        if keys not in self._serial_results():
+            problems.append(f"no serial order gives {keys}")
+        recover(self._url, discard=True)
+        shards = shardkit.Dataset(self._url).manifest["shards"] if keys else []
+        expected = {shard["name"] for shard in shards} | ({"manifest.json"} if keys else set())
+        if (names := {found.name for found in store.list()}) != expected:
+            problems.append(f"after discarding, the names differ by {names ^ expected}")
+
+    def _serial_results(self) -> Iterator[Sequence[str] | None]:
+        certain = [rival.writer for rival in self._rivals if rival.status == 0]
+        possible = [rival.writer for rival in self._rivals if rival.status and rival.was_killed]
+        for size in range(len(possible) + 1):
+            for chosen in combinations(possible, size):
+                for order in permutations([*certain, *chosen]):
+                    keys: Sequence[str] | None = self._base.keys if self._has_base else []
+                    for writer in order:
+                        keys = None if keys is None else writer.applied_to(keys)
+                    yield keys

@@ -1,0 +1,147 @@
+"""The writers and the reader of a round. Each runs in a process of its own."""
+
+import fcntl
+import json
+import os
+import random
+import signal
+import sys
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import shardkit
+from shardkit.storage.conditions import Condition
+from shardkit.storage.s3 import multipart, store
+from shardkit.storage.s3.conditional import send_if
+from shardkit.transfer.publish import lease
+from shardkit.transfer.publish.fence import LeaseTimes
+
+SHORT_LEASE = LeaseTimes(lasts=3.5, renew_every=0.6, margin=0.3, shortest_request=2)
+ACTIONS = ("pack", "append", "overwrite", "upload", "upload --overwrite", "Writer append")
+
+_SMALL_SHARDS: dict[str, Any] = {"shard_size": "9kB", "workers": 1}
+_CLEAR_ERRORS = ("is being replaced", "was replaced", "holds no dataset")
+
+
+@dataclass(frozen=True)
+class Writer:
+    name: str
+    action: str
+    samples: int
+    folder: Path
+
+    @property
+    def keys(self) -> list[str]:
+        return [f"{self.name}/{number}" for number in range(self.samples)]
+
+    def prepare(self) -> None:
+        """Write the input."""
+        lines = (json.dumps({"id": key, "text": _text(key)}) + "\n" for key in self.keys)
+        (self.folder / f"{self.name}.jsonl").write_text("".join(lines))
+        if self.action.startswith("upload"):
+            replace(self, action="pack").run(str(self.folder / self.name))
+
+    def run(self, url: str) -> None:
+        flags = {flag: self.action.endswith(flag) for flag in ("append", "overwrite")}
+        if self.action.startswith("upload"):
+            shardkit.upload(self.folder / self.name, url, overwrite=flags["overwrite"])
+        elif self.action.startswith("Writer"):
+            with shardkit.Writer(url, **flags, **_SMALL_SHARDS) as writer:  # type: ignore[arg-type]
+                for key in self.keys:
+                    writer.write({"__key__": key, "json": {"id": key, "text": _text(key)}})
+        else:
+            source = self.folder / f"{self.name}.jsonl"
+            shardkit.pack(source, url, key_field="id", shuffle=False, **flags, **_SMALL_SHARDS)
+
+    def applied_to(self, keys: Sequence[str]) -> Sequence[str] | None:
+        """Return the keys of the dataset after this writer, or None if it would be refused."""
+        if self.action.endswith("append"):
+            return [*keys, *self.keys]
+        return self.keys if not keys or self.action.endswith("overwrite") else None
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What a process finds around it."""
+
+    environment: Mapping[str, str]
+    log: Path
+    sabotage: bool = False
+
+    def enter(self) -> None:
+        os.environ.update(self.environment)
+        warnings.simplefilter("ignore")
+        lease.TIMES = SHORT_LEASE
+        if self.sabotage:
+            _take_out_exclusion()
+
+
+def write(machine: Machine, writer: Writer, url: str, step: int | None, stall: float) -> None:
+    """On a disk, die before the rename or removal number `step`, or `stall` there if not 0."""
+    machine.enter()
+    if step is not None:
+        at_each_disk_step(url, step, (lambda: time.sleep(stall)) if stall else die)
+    try:
+        writer.run(url)
+    except shardkit.ShardkitError as error:
+        machine.log.write_text(str(error))
+        sys.exit(1)
+
+
+def read(machine: Machine, url: str, stop: Path) -> None:
+    """Stream the dataset again and again, and log each pass and anything that is wrong."""
+    machine.enter()
+    with open(machine.log, "w", buffering=1) as log:
+        while not stop.exists():
+            try:
+                keys = []
+                for sample in shardkit.Stream(shardkit.Dataset(url), shuffle=False):
+                    keys.append(sample["__key__"])
+                    if json.loads(sample["json"])["text"] != _text(sample["__key__"]):
+                        print(json.dumps({"problem": f"{keys[-1]} is wrong"}), file=log)
+                print(json.dumps({"keys": keys}), file=log)
+            except shardkit.ShardkitError as error:
+                is_clear = any(words in str(error) for words in _CLEAR_ERRORS)
+                print(json.dumps({"error" if is_clear else "problem": str(error)}), file=log)
+            time.sleep(0.4)
+
+
+def at_each_disk_step(folder: str, step: int, action: Callable[[], object]) -> None:
+    """Call `action` before this process renames or removes a file in `folder` for the nth time."""
+    steps = count()
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        is_step = event in ("os.rename", "os.remove") and str(arguments[0]).startswith(folder)
+        if is_step and next(steps) == step:
+            action()
+
+    sys.addaudithook(hook)
+
+
+def die() -> None:
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _text(key: str) -> str:
+    return random.Random(key).randbytes(1500).hex()
+
+
+def _take_out_exclusion() -> None:
+    """Every lock is granted and every condition dropped, and the writer is not told."""
+
+    def unconditionally(condition: Condition, *arguments: Any) -> Any:
+        return send_if(replace(condition, absent=False, version=None), *arguments)
+
+    patches = [
+        (fcntl, "lockf", lambda *_: None),
+        (store, "send_if", unconditionally),
+        (multipart, "send_if", unconditionally),
+        (lease, "honours_conditions", lambda *_: True),
+    ]
+    for module, name, replacement in patches:
+        setattr(module, name, replacement)
