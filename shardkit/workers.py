@@ -1,10 +1,23 @@
-"""What every worker process of ours does first."""
+"""How our worker processes start, and what each does first."""
 
 import multiprocessing
 import os
 import sys
 import threading
 from collections.abc import Callable
+from multiprocessing.context import BaseContext
+
+
+def worker_context() -> BaseContext:
+    """Fork on Linux, so that lambdas, notebooks and scripts with no main guard work.
+
+    A program's own start method holds, unless it is Python's default: any library that makes a
+    lock selects that one too.
+    """
+    chosen = multiprocessing.get_start_method(allow_none=True)
+    if sys.platform == "linux" and chosen in (None, multiprocessing.get_all_start_methods()[0]):
+        chosen = "fork"
+    return multiprocessing.get_context(chosen)
 
 
 def become_worker(dismissed: Callable[[], object] = lambda: False) -> None:

@@ -1,9 +1,7 @@
 """Worker processes that read a positional source, and whose death names the input."""
 
-import multiprocessing
 import pickle
 import signal
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -13,7 +11,7 @@ from typing import Any
 from shardkit.errors import InputError, ShardkitError, UsageError
 from shardkit.packing.positions import Chunk, Fetched, read_chunk
 from shardkit.sources.protocols import PositionalSource
-from shardkit.workers import become_worker
+from shardkit.workers import become_worker, worker_context
 
 _NO_POSITION = -1
 
@@ -22,16 +20,11 @@ class ProcessReaders:
     """Make this before any thread is started: forking copies the locks that threads hold."""
 
     def __init__(self, source: PositionalSource, skip_bad: bool, count: int) -> None:
-        # Forking needs nothing pickled, so lambdas and notebooks work.
-        method = multiprocessing.get_start_method(allow_none=True)
-        context = multiprocessing.get_context(
-            method or ("fork" if sys.platform == "linux" else "spawn")
-        )
         self._workers: list[_Worker] = []
         self._idle: SimpleQueue[_Worker] = SimpleQueue()
         try:
             for _ in range(count):
-                self._workers.append(_Worker(context, source, skip_bad))
+                self._workers.append(_Worker(worker_context(), source, skip_bad))
                 self._idle.put(self._workers[-1])
         except BaseException:
             self.close()

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Literal, NoReturn, Self
 
 from webdataset import DataPipeline, WebLoader
 
@@ -91,6 +91,14 @@ class Loader(WebLoader):  # type: ignore[misc]
     def stats(self) -> dict[str, Any]:
         """Return rates, waits in seconds and counts for this rank and its workers so far."""
         return self._steps.stats.report()
+
+    @property
+    def dataset(self) -> NoReturn:
+        raise AttributeError(
+            "A Loader has no `dataset`, and resumes without `skip_first_batches`: save its "
+            "`state_dict()`, and call `load_state_dict`. For Hugging Face's Trainer, do that in "
+            "`get_resumed_dataloader`, as in shardkit's docs/trainers.md."
+        )
 
     def compose(self, *later: Any) -> Self:
         loader: Self = super().compose(*later)

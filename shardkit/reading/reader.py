@@ -1,6 +1,7 @@
 """The one engine: a plan's batches, fetched lane by lane. A stream is its case of batch size 1."""
 
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -55,15 +56,17 @@ class BatchReader:
         retries = store.retries
         with ExitStack() as stack:
             turns = zip(self._numbers, cycle(self._open_lanes(stack)))
-            takes: Iterator[Callable[[], SampleBuffer]]
-            takes = (partial(self._take, lane, number) for number, lane in turns)
+            buffers = (self._take(lane, number) for number, lane in turns)
             finish = partial(self._finish, make)
+            results: Iterator[_Made] = map(finish, buffers)
             if threads:
-                # Lanes are read in order on one thread, so the trainer waits for nothing else.
-                taker, pool = (stack.enter_context(ThreadPool(n)) for n in (1, threads))
-                results = map_ahead(pool, finish, (taker.submit(t).result for t in takes), threads)
-            else:
-                results = map(finish, takes)
+                # Python waits for this pool at exit, where torch would abort on a daemon thread.
+                pool = ThreadPoolExecutor(threads)
+                taker = stack.enter_context(ThreadPool(1))  # Lanes must be read in order.
+                started = map_ahead(
+                    taker, lambda _: pool.submit(finish, next(buffers)), self._numbers, threads
+                )
+                results = (each.result() for each in started)
             for number, made in zip(self._numbers, results, strict=True):
                 _, batch, samples = self._levelled(number, made, make)
                 if store.retries > retries:
@@ -95,8 +98,7 @@ class BatchReader:
         self._counters.add("skipped", len(buffer) - len(buffer.without_lost()))
         return buffer
 
-    def _finish(self, make: Make, take: Callable[[], SampleBuffer]) -> _Made:
-        buffer = take()
+    def _finish(self, make: Make, buffer: SampleBuffer) -> _Made:
         return _Made(buffer, *make(buffer, self._counters))
 
     def _lane_samples(self, lane: Lane, first: int, lanes: int) -> Iterator[Identified | None]:
@@ -110,7 +112,7 @@ class BatchReader:
                 self._spares[numbers[0] % self._plan.batches.layout.lanes] = last
             else:
                 for at, number in enumerate(numbers[: len(buffer)]):
-                    made = self._finish(_one_sample, partial(buffer.take_out, at, at + 1))
+                    made = self._finish(_one_sample, buffer.take_out(at, at + 1))
                     yield self._levelled(number, made, _one_sample).batch
             numbers = numbers[len(buffer) :]
 

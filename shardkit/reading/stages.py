@@ -63,17 +63,18 @@ class RandomMap:
     def __call__(self, samples: Iterable[Any]) -> Iterator[Any]:
         raise UsageError("`random_map` needs the stream's own loop: iterate over the stream.")
 
-    def bound(self, number: int, current_id: Callable[[], int]) -> Any:
+    def bound(self, number: int, current: Callable[[], Identified]) -> Any:
         """Return it as a plain `map`, given its number among the random stages."""
-        bits = np.random.Philox(0)
+        bits = np.random.Philox(key=0)
         rng, state = np.random.Generator(bits), bits.state
         key, counter = state["state"]["key"], state["state"]["counter"]
-        key[:] = 0, number
+        key[1], previous = number, None
 
         def call(sample: Any) -> Any:
+            nonlocal previous
             # An earlier stage may have made several samples of one.
-            counter[3] = counter[3] + 1 if key[0] == current_id() else 0
-            key[0] = current_id()
+            counter[3] = counter[3] + 1 if current() is previous else 0
+            key[0], _ = previous = current()
             bits.state = state
             return self.function(sample, rng)
 
@@ -88,11 +89,11 @@ class Stages:
         self, samples: Iterable[Identified], counters: Counters | None = None
     ) -> Iterator[Any]:
         """Yield the results. `counters` hears of each sample that a stage's handler drops."""
-        current = [0]
+        current: list[Identified] = [(0, None)]
 
         def noting_ids() -> Iterator[Any]:
-            for current[0], sample in samples:
-                yield sample
+            for current[0] in samples:
+                yield current[0][1]
 
         numbers = count()
         stages = [

@@ -15,7 +15,7 @@ from shardkit.reading.torch.shared_state import SharedState
 from shardkit.reading.torch.tensors import for_hand_over
 from shardkit.reading.torch.worker_info import this_worker
 from shardkit.shared_file import SharedFile
-from shardkit.workers import become_worker
+from shardkit.workers import become_worker, worker_context
 
 Read = Callable[[Cursor, range], Iterator[Delivery]]
 
@@ -25,10 +25,12 @@ class TorchWorkers:
 
     def __init__(self, read: Read, num_workers: int, options: Mapping[str, Any]) -> None:
         self._task = _WorkerTask(read)
+        if num_workers and not options.get("multiprocessing_context"):
+            options = {**options, "multiprocessing_context": worker_context()}
         self._loader = DataLoader(
             self._task, None, num_workers=num_workers, collate_fn=unchanged, **options
         )
-        self._dismissal: object = None
+        self._dismissal: Finalize[Any] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         loader = copy.copy(self._loader)
@@ -38,10 +40,10 @@ class TorchWorkers:
     def __call__(self, cursor: Cursor, batches: range) -> Iterator[Delivery]:
         with self._task.assignment.open() as assignment:
             assignment[:] = cursor, batches
-        # At exit, this runs before multiprocessing terminates the workers and waits for them.
-        self._dismissal = self._dismissal or Finalize(
-            self, self._task.dismissed.write, (b"1",), exitpriority=0
-        )
+        if not (self._dismissal and self._dismissal.still_active()):  # Also in a rank forked since.
+            self._task.dismissed = SharedFile()
+            # At exit, this runs before multiprocessing terminates the workers and waits for them.
+            self._dismissal = Finalize(self, self._task.dismissed.write, (b"1",), exitpriority=0)
         return self._receive(iter(self._loader))
 
     def _receive(self, workers: Iterator[Delivery]) -> Iterator[Delivery]:
