@@ -14,4 +14,7 @@ A small subject:
             {"shardkit": Call(ours, path), "pandas": Call(theirs, path).inside("tables")},
             AtLeast(3, "pandas"),
         )
+
+Where the work repeats, return `time_epochs(...)` and call `bench.compare_epochs`. Targets are
+printed, and never published. A subject that sets `PUBLISHED = False` stays out of the docs.
 """

@@ -21,18 +21,22 @@ def main() -> int:
     os.environ.update(peers.NO_CALLS_HOME)
     compileall.compile_dir(peers.PROJECT / "shardkit", quiet=1)  # As pip has done for the peers.
     reports, crashed = [], []
-    for name in names:
-        print(f"== {name}", file=sys.stderr)
-        began = time.monotonic()
-        with Bench(settings) as bench:
+    with Bench(settings) as bench:
+        for name in names:
+            print(f"== {name}", file=sys.stderr)
+            bench.next_subject()
+            began = time.monotonic()
             try:
                 modules[name].run(bench)
             except Exception:  # The other subjects are still worth their time.
                 traceback.print_exc()
                 crashed.append(name)
-        seconds = time.monotonic() - began
-        reports.append(results.Report(name, results.machine(), bench.versions, seconds, bench.rows))
-        results.save(reports[-1], settings.results_folder)
+            took = time.monotonic() - began
+            reports.append(
+                results.Report(name, results.machine(), bench.versions, took, bench.rows)
+            )
+            if name not in crashed:
+                results.save(reports[-1], settings.results_folder)
     print(tables.markdown(reports))
     print(f"\nSaved in {settings.results_folder}.", file=sys.stderr)
     if crashed:
@@ -45,7 +49,7 @@ def main() -> int:
 
 
 def _parse(docs: dict[str, str]) -> tuple[list[str], Settings]:
-    listed = "\n".join(f"  {name:<12} {doc.splitlines()[0]}" for name, doc in docs.items())
+    listed = "\n".join(f"  {name:<14} {doc.splitlines()[0]}" for name, doc in docs.items())
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,

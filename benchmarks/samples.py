@@ -12,6 +12,8 @@ from xxhash import xxh3_64_intdigest
 
 from benchmarks.frame import Bench
 
+CLASSES = 1000
+
 
 class Samples(NamedTuple):
     """`count` samples, whose payloads repeat if `file` has fewer."""
@@ -23,7 +25,7 @@ class Samples(NamedTuple):
 
     def load(self) -> Iterator[tuple[bytes, int]]:
         payloads = pickle.loads(Path(self.file).read_bytes())
-        return zip(islice(cycle(payloads), self.count), cycle(range(1000)), strict=False)
+        return zip(islice(cycle(payloads), self.count), cycle(range(CLASSES)), strict=False)
 
     def check(self, receipts: Iterable[tuple[int, int]]) -> None:
         """Raise unless the receipts add up to every payload, once and unchanged."""
@@ -40,6 +42,10 @@ def receipt(payloads: Iterable[bytes]) -> tuple[int, int]:
     return len(digests), sum(digests)
 
 
+def batched(payloads: Iterator[bytes], size: int) -> Iterator[list[bytes]]:
+    return iter(lambda: list(islice(payloads, size)), [])
+
+
 def large(bench: Bench, count: int = 4_000) -> Samples:
     """Random bytes, of the size of an ImageNet photograph and as hard to compress."""
     return _samples(bench, "large", _noise, 4_000, count)
@@ -49,8 +55,9 @@ def text(bench: Bench, count: int = 64_000) -> Samples:
     return _samples(bench, "text", _prose, 64_000, count)
 
 
-def photographs(bench: Bench) -> Samples:
-    return _samples(bench, "jpeg", _crops, 2_000, 8_000)
+def photographs(bench: Bench, count: int) -> Samples:
+    """JPEG files of 500 x 375, the commonest size in ImageNet."""
+    return _samples(bench, "photo", _photographs, 1_024, count)
 
 
 SIZES = {"110 kB samples": large, "1 kB text": text}
@@ -87,14 +94,14 @@ def _prose(rng: np.random.Generator, count: int) -> Iterator[bytes]:
         yield " ".join(words[chosen].tolist()).encode()[:size]
 
 
-def _crops(rng: np.random.Generator, count: int) -> Iterator[bytes]:
+def _photographs(rng: np.random.Generator, count: int) -> Iterator[bytes]:
     from PIL import Image
     from sklearn.datasets import load_sample_images
 
     for photograph in islice(cycle(load_sample_images().images), count):
-        top, left = rng.integers(0, np.array(photograph.shape[:2]) - 256)
+        top, left = rng.integers(0, np.array(photograph.shape[:2]) - (375, 500))
         file = io.BytesIO()
-        Image.fromarray(photograph[top : top + 256, left : left + 256]).save(
+        Image.fromarray(photograph[top : top + 375, left : left + 500]).save(
             file, "JPEG", quality=90
         )
         yield file.getvalue()

@@ -5,30 +5,24 @@ import os
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
-import zstandard
+import numpy as np
 
-from benchmarks.samples import Samples, receipt
+from benchmarks.frame import time_epochs, timed
+from benchmarks.samples import Samples, batched, receipt
 
 
 def memory_copy(samples):
-    """Return samples a second that are copied out of memory and touched."""
+    """Time epochs that copy shuffled batches out of memory, and hash them."""
     samples = Samples(*samples)
     views = [memoryview(payload) for payload, _ in samples.load()]
-    began = time.perf_counter()
-    samples.check([receipt(map(bytes, views))])
-    return samples.count / (time.perf_counter() - began)
 
+    def epoch():
+        order = np.random.permutation(len(views)).tolist()
+        samples.check(map(receipt, batched((bytes(views[at]) for at in order), 64)))
 
-def zstd_alone(count, folder):
-    """Return samples a second that one thread reads and decompresses."""
-    began = time.perf_counter()
-    for path in Path(folder).glob("*.zst"):
-        with open(path, "rb") as file:
-            _drain(zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True))
-    return count / (time.perf_counter() - began)
+    return time_epochs(samples.count, epoch)
 
 
 def plain_get(count, urls):
@@ -40,14 +34,16 @@ def plain_get(count, urls):
 
 
 def plain_write(samples):
-    """Return samples a second that reach the disk as one file."""
+    """Time samples reaching the disk as one file."""
     payloads = [payload for payload, _ in Samples(*samples).load()]
-    began = time.perf_counter()
-    with tempfile.TemporaryFile(buffering=2**20) as file:
-        file.writelines(payloads)
-        file.flush()
-        os.fsync(file.fileno())
-        return len(payloads) / (time.perf_counter() - began)
+
+    def write():
+        with tempfile.TemporaryFile(buffering=2**20) as file:
+            file.writelines(payloads)
+            file.flush()
+            os.fsync(file.fileno())
+
+    return timed(len(payloads), write)
 
 
 def sha256():

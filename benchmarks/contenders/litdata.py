@@ -7,6 +7,8 @@ from litdata import StreamingDataLoader, StreamingDataset
 from litdata.streaming import downloader
 from litdata.streaming.cache import Cache
 
+from benchmarks.samples import batched
+
 # It has no option for a server without TLS, which is what every contender reads from.
 downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
 
@@ -20,8 +22,14 @@ def write(samples, folder, compression=None):
     cache.merge()
 
 
-def payloads(url):
-    return map(itemgetter("bin"), _dataset(url))
+def epochs(url, batch_size):
+    dataset = _dataset(url)
+    while True:
+        yield batched(map(itemgetter("bin"), dataset), batch_size)
+
+
+def dataset(url):
+    return StreamingDataset(url)
 
 
 def loader(url, collate, batch_size, workers):

@@ -6,6 +6,8 @@ import tempfile
 from operator import itemgetter
 from types import ModuleType
 
+from benchmarks.samples import batched
+
 # Its ready-made datasets need torchvision and tokenizers, and play no part here.
 for unused in ("streaming.vision", "streaming.text"):
     sys.modules[unused] = ModuleType(unused)
@@ -20,8 +22,10 @@ def write(samples, folder, compression=None):
             writer.write({"bin": payload, "cls": label})
 
 
-def payloads(url):
-    return map(itemgetter("bin"), _dataset(url, batch_size=64))
+def epochs(url, batch_size):
+    dataset = _dataset(url, batch_size)
+    while True:
+        yield batched(map(itemgetter("bin"), dataset), batch_size)
 
 
 def loader(url, collate, batch_size, workers):

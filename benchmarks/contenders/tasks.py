@@ -1,6 +1,5 @@
 """What is timed, the same for every library. The clock starts before a dataset is opened."""
 
-import io
 import pickle
 import tempfile
 import time
@@ -11,30 +10,29 @@ from pathlib import Path
 import boto3  # noqa: F401  Some libraries import it early and some late; none pays for it here.
 import numpy as np
 import torch
-from PIL import Image
 
-from benchmarks.samples import Samples, receipt
+from benchmarks.frame import time_epochs, timed
+from benchmarks.samples import CLASSES, Samples, receipt
 
 BATCH_SIZE, WORKERS = 64, 2
+_LOOKUP_SECONDS = 0.6
 
 torch.set_num_threads(1)
 
 
 def write(library, samples, options, folder=None):
-    """Return samples a second, from memory to closed files."""
+    """Time the way from memory to closed files."""
     loaded = list(Samples(*samples).load())
     folder = Path(folder or tempfile.mkdtemp())
     folder.mkdir(exist_ok=True)
-    began = time.perf_counter()
-    import_module(library).write(loaded, str(folder), **options)
-    return len(loaded) / (time.perf_counter() - began)
+    return timed(len(loaded), lambda: import_module(library).write(loaded, str(folder), **options))
 
 
-def read(library, samples, url):
-    """Return samples a second over one epoch, with no worker."""
-    samples, began = Samples(*samples), time.perf_counter()
-    samples.check([receipt(import_module(library).payloads(url))])
-    return samples.count / (time.perf_counter() - began)
+def read(library, samples, url, once=False):
+    """Time epochs with no worker. Each batch is held whole, and then hashed."""
+    samples, epochs = Samples(*samples), import_module(library).epochs(url, BATCH_SIZE)
+    timer = timed if once else time_epochs
+    return timer(samples.count, lambda: samples.check(map(receipt, next(epochs))))
 
 
 def epoch(library, samples, url):
@@ -65,35 +63,39 @@ def first_batch(library, url, checkpoint=None):
     return seconds
 
 
-def decode(library, samples, url, step_seconds=0):
-    """Return images a second, and the share of the time after the first batch spent in steps."""
-    samples, began = Samples(*samples), time.perf_counter()
-    receipts, steps = [], []
-    for batch in _loader(library, url, _decoded):
-        start = time.perf_counter()
-        receipts.append(_receipt_of(batch))
-        if batch["images"].shape != (receipts[-1][0], 256, 256, 3):
-            raise ValueError(f"a batch has the shape {batch['images'].shape}")
-        time.sleep(step_seconds)
-        steps.append((start, time.perf_counter()))
-    seconds = time.perf_counter() - began
-    samples.check(receipts)
-    efficiency = sum(end - start for start, end in steps) / (steps[-1][1] - steps[0][0])
-    return {"rate": samples.count / seconds, "efficiency": efficiency}
-
-
 def random_samples(library, url, count):
     """Return the milliseconds that each of `count` samples takes. Only shardkit is asked."""
     dataset = import_module(library).dataset(url)
+    for first in np.cumsum([0, *(shard["samples"] for shard in dataset.manifest["shards"][:-1])]):
+        dataset[first]  # Loads the shard's index.
     milliseconds = []
     for position in np.random.default_rng(0).integers(0, len(dataset), count).tolist():
         began = time.perf_counter()
-        sample = dataset[position]
-        receipt([sample["bin"]])
+        _look_up(dataset, position)
         milliseconds.append((time.perf_counter() - began) * 1000)
-        if int(sample["__key__"]) != position:
-            raise ValueError(f"asked for sample {position} and got {sample['__key__']}")
     return milliseconds
+
+
+def by_position(library, url):
+    return time_lookups(import_module(library).dataset(url), _look_up)
+
+
+def time_lookups(dataset, look_up):
+    """Time `look_up(dataset, position)` at random positions, after as many others unmeasured."""
+    rng, count = np.random.default_rng(0), 0
+    ends = time.perf_counter() + _LOOKUP_SECONDS
+    while time.perf_counter() < ends:
+        look_up(dataset, int(rng.integers(len(dataset))))
+        count += 1
+    positions = rng.integers(len(dataset), size=count).tolist()
+    return timed(count, lambda: [look_up(dataset, position) for position in positions])
+
+
+def _look_up(dataset, position):
+    sample = dataset[position]
+    receipt([sample["bin"]])
+    if int(sample["cls"]) != position % CLASSES:
+        raise ValueError(f"asked for sample {position} and got another")
 
 
 def _loader(library, url, collate):
@@ -104,11 +106,6 @@ def _touched(payloads):
     # Loaders count a batch's samples by its first entry, and some turn numbers into tensors.
     count, digest = receipt(payloads)
     return {"marks": [True] * count, "digest": str(digest)}
-
-
-def _decoded(payloads):
-    images = [np.asarray(Image.open(io.BytesIO(data))) for data in payloads]
-    return {**_touched(payloads), "images": torch.from_numpy(np.stack(images))}
 
 
 def _receipt_of(batch):

@@ -1,4 +1,4 @@
-"""One subject's run: its data, its measurements and its rows."""
+"""What a subject works with: its data, its measurements and its rows."""
 
 import os
 import shutil
@@ -14,11 +14,11 @@ from typing import Any, Self
 
 from benchmarks.frame import peers
 from benchmarks.frame.processes import Call, CallFailed, Runner
-from benchmarks.frame.results import Row, Target, family
+from benchmarks.frame.results import Row, Target, family, pick
 
 _RUNS = 5
 # A contender gets no further run once it has had this long, or slow peers would take hours.
-_SECONDS_A_CONTENDER = 8
+_SECONDS_A_CONTENDER = 6
 
 
 def home() -> Path:
@@ -43,9 +43,13 @@ class Bench:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.quick = settings.quick
+        self.next_subject()
+        self._runners: dict[tuple[str | None, tuple[str, ...]], Runner] = {}
+
+    def next_subject(self) -> None:
+        """Start afresh, but keep the processes that have imported their libraries."""
         self.rows: list[Row] = []
         self.versions = peers.own_versions()
-        self._runners: dict[tuple[str | None, tuple[str, ...]], Runner] = {}
         self._failures: dict[str, str] = {}
         self._warm: set[Path] = set()
 
@@ -81,7 +85,7 @@ class Bench:
             os.sync()  # Or the write-back would run beside the first measurement.
         if path not in self._warm:
             self._warm.add(path)
-            _read_through(path)
+            _load_afresh(path)
         return path
 
     @contextmanager
@@ -103,8 +107,8 @@ class Bench:
     def call(self, call: Call) -> Any:
         """Return what `call` returns in a process of its own, whose TMPDIR starts empty."""
         key = (call.environment, call.modules)
+        python = self.program(call.environment, "python") if call.environment else None
         if key not in self._runners:
-            python = self.program(call.environment, "python") if call.environment else None
             self._runners[key] = Runner(python or sys.executable, call.modules)
         with self.scratch() as folder:
             return self._runners[key].run(call, folder)
@@ -143,15 +147,31 @@ class Bench:
             print(self.rows[-1].summary(), file=sys.stderr)
         self._failures = {}
 
+    def compare_epochs(
+        self, work: str, unit: str, calls: Mapping[str, Call], *targets: Target, runs: int = 3
+    ) -> dict[str, list[Any]]:
+        """Measure and report calls that return `time_epochs`. Targets judge the first row."""
+        results = self.measure(calls, runs)
+        self.report(f"{work}, later epochs, processor time", unit, pick(results, "cpu"), *targets)
+        self.report(f"{work}, later epochs, wall time", unit, pick(results, "wall"))
+        self.report(f"{work}, first epoch, processor time", unit, pick(results, "first cpu"))
+        self.report(f"{work}, first epoch, wall time", unit, pick(results, "first wall"))
+        return results
+
     def compare(self, work: str, unit: str, calls: Mapping[str, Call], *targets: Target) -> None:
         """Measure and report calls that each return one figure."""
         if self.matches(work):
             self.report(work, unit, self.measure(calls), *targets)
 
 
-def _read_through(top: Path) -> None:
+def _load_afresh(top: Path) -> None:
+    """Drop files from the page cache, and read them back.
+
+    The same read can cost three times as much, by how the file's pages came to be cached.
+    """
     buffer = bytearray(2**20)
     for path in filter(Path.is_file, [top, *top.rglob("*")]):
         with open(path, "rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             while file.readinto(buffer):
                 pass

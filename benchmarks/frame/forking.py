@@ -19,6 +19,11 @@ _MOST_SECONDS = 600
 
 
 def serve(names: list[str]) -> None:
+    with suppress(KeyboardInterrupt):
+        _serve(names)
+
+
+def _serve(names: list[str]) -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # Libraries print.
     try:
@@ -78,8 +83,3 @@ def _run(module: ModuleType, request: dict[str, Any], scratch: Path, tell: int) 
         atexit._run_exitfuncs()  # MosaicML Streaming frees its shared memory there.
         os.write(tell, b".")
         os._exit(0)
-
-
-if __name__ == "__main__":
-    with suppress(KeyboardInterrupt):
-        serve(sys.argv[1:])

@@ -17,6 +17,12 @@ import psutil
 
 from benchmarks.frame.peers import PROJECT
 
+# The project comes last on the path, so that an environment's own shardkit is found first.
+_SERVE = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from benchmarks.frame.forking import serve; serve(sys.argv[2:])"
+)
+
 
 class CallFailed(Exception):
     """Its message is the end of what the process printed."""
@@ -60,7 +66,7 @@ class Runner:
 
     def __init__(self, python: str, modules: Sequence[str]) -> None:
         self._process = subprocess.Popen(
-            [python, "-m", "benchmarks.frame.forking", *modules],
+            [python, "-P", "-c", _SERVE, PROJECT, *modules],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

@@ -9,6 +9,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import median
 
+from benchmarks.frame.peers import RELEASE
+
 OURS, LIMIT = "shardkit", "limit"
 BEST_PEER = "the best peer"
 
@@ -16,6 +18,10 @@ BEST_PEER = "the best peer"
 def family(contender: str) -> str:
     """Return `litdata` for `LitData, zstd`."""
     return re.split("[, ]", contender)[0].lower()
+
+
+def is_peer(contender: str) -> bool:
+    return family(contender) not in (OURS, RELEASE, LIMIT)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +61,7 @@ class Row:
         """Return the figure that `target` bounds, if the contenders that it needs were run."""
         medians = self.medians
         if target.against == BEST_PEER:
-            peers = [value for name, value in medians.items() if family(name) not in (OURS, LIMIT)]
+            peers = [value for name, value in medians.items() if is_peer(name)]
             other = (max if target.at_least else min)(peers, default=None)
         else:
             other = medians.get(target.against) if target.against else 1

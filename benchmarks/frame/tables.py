@@ -1,4 +1,4 @@
-"""Results as Markdown that also reads well in a terminal."""
+"""Results as Markdown: in full for a terminal, and the medians alone for the docs."""
 
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
@@ -21,11 +21,32 @@ def setting(reports: Sequence[Report]) -> str:
     )
 
 
-def table(rows: Sequence[Row], *, aligned: bool = True) -> str:
+def table(rows: Sequence[Row]) -> str:
     lines = [_HEAD, *(line for row in rows for line in _lines(row))]
-    widths = [max(map(len, column)) if aligned else 0 for column in zip(*lines, strict=True)]
-    lines.insert(1, tuple("-" * max(3, width) for width in widths))
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, tuple("-" * width for width in widths))
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def medians(rows: Sequence[Row]) -> str:
+    """Return tables with a column for each contender. Rows share one while they have the same."""
+    groups: list[tuple[list[str], list[Row]]] = []
+    for row in rows:
+        names = [*row.runs, *row.failures]
+        if not groups or not set(names) <= set(groups[-1][0]):
+            groups.append((names, []))
+        groups[-1][1].append(row)
+    return "\n\n".join(_by_contender(*group) for group in groups)
+
+
+def _by_contender(names: Sequence[str], rows: Sequence[Row]) -> str:
+    lines = [["Work", *names], ["---", *["--:"] * len(names)]]
+    for row in rows:
+        cells = {name: figure(value) for name, value in row.medians.items()}
+        cells |= dict.fromkeys(row.failures, "failed")
+        work = f"{row.work} ({row.unit})" if row.unit else row.work
+        lines.append([work, *(cells.get(name, "") for name in names)])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _lines(row: Row) -> Iterator[tuple[str, ...]]:

@@ -2,7 +2,7 @@
 
 import pkgutil
 
-_FIRST = ["local", "s3", "decoding", "writing", "table", "verifying", "packing"]
+_FIRST = ["local", "decoding", "random_access", "table", "writing", "s3_epochs", "s3"]
 
 
 def names() -> list[str]:

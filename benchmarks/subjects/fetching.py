@@ -14,6 +14,7 @@ from benchmarks.frame import AtMost, Bench, Call
 from benchmarks.remote import minio
 from benchmarks.samples import GIGABYTE, large, receipt
 
+PUBLISHED = False
 RANKS, WORKERS = 4, 2
 
 

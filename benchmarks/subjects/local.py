@@ -1,17 +1,28 @@
 """Shuffled reading from a local disk.
 
-One epoch in one process with no workers, from the page cache. Payloads are hashed and not decoded.
-shardkit checks every block, and fetches in threads. The peers read uncompressed files and check
-nothing; LitData maps its files into memory.
+One process with no workers, from the page cache. Batches of 64 are held whole and hashed, and not
+decoded. shardkit checks every byte. The peers read uncompressed files and check nothing; LitData
+and Hugging Face datasets map theirs into memory.
 """
 
-from benchmarks.contenders import EVERYONE, PLAIN_SHARDKIT, SHARDKIT, limits, wanted
-from benchmarks.frame import AtLeast, Bench, Call
+from benchmarks.contenders import (
+    BUFFERED_DATASETS,
+    DATASETS,
+    FIRST_RELEASE,
+    LITDATA,
+    MOSAIC,
+    SHARDKIT,
+    WEBDATASET,
+    limits,
+    wanted,
+)
+from benchmarks.frame import BEST_PEER, RELEASE, AtLeast, Bench, Call
 from benchmarks.samples import SIZES
 
+CONTENDERS = [SHARDKIT, FIRST_RELEASE, LITDATA, DATASETS, BUFFERED_DATASETS, WEBDATASET, MOSAIC]
 TARGETS = {
-    "110 kB samples": [AtLeast(5, "webdataset"), AtLeast(0.5, "LitData")],
-    "1 kB text": [AtLeast(30, "webdataset"), AtLeast(1, "LitData")],
+    "110 kB samples": [AtLeast(1, "LitData"), AtLeast(3, RELEASE), AtLeast(1, BEST_PEER)],
+    "1 kB text": [AtLeast(1.4, "LitData"), AtLeast(1, BEST_PEER)],
 }
 
 
@@ -22,9 +33,7 @@ def run(bench: Bench) -> None:
         samples = make(bench)
         calls = {
             contender.name: contender.call("read", samples, contender.dataset(bench, samples))
-            for contender in wanted(bench, [SHARDKIT, PLAIN_SHARDKIT, *EVERYONE[1:]])
+            for contender in wanted(bench, CONTENDERS)
         }
-        ours = SHARDKIT.dataset(bench, samples)
-        calls["limit, zstd alone"] = Call(limits.zstd_alone, samples.count, ours)
         calls["limit, memory copy"] = Call(limits.memory_copy, samples)
-        bench.compare(work, "samples/s", calls, *TARGETS[size])
+        bench.compare_epochs(work, "samples/s", calls, *TARGETS[size])

@@ -13,6 +13,7 @@ from pathlib import Path
 from benchmarks.frame import AtLeast, AtMost, Bench, Call, pick, run_command
 from benchmarks.samples import Samples, large
 
+PUBLISHED = False
 SHARD_SIZES = {"64MB": 64 * 10**6, "1GB": 10**9}
 
 

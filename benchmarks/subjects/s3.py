@@ -1,4 +1,4 @@
-"""Streaming from S3.
+"""The first epoch and the first batch from S3.
 
 Shuffled batches of 64 through 2 workers, which hash the payloads and pass on only the result. The
 time to the first batch includes opening the dataset and starting the workers; webdataset has no
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.contenders import SHARDKIT, WEBDATASET, Contender, limits, wanted
+from benchmarks.contenders import SHARDKIT, STREAMING, WEBDATASET, Contender, limits, wanted
 from benchmarks.frame import BEST_PEER, AtLeast, AtMost, Bench, Call
 from benchmarks.remote import DELAY_SECONDS, Remote, minio
 from benchmarks.samples import SIZES, Samples, large
@@ -63,7 +63,7 @@ def first_epoch(
         return
     calls = {
         one.name: remote.reaching(one.call("epoch", samples, datasets.url(one, samples, remote)))
-        for one in wanted(bench)
+        for one in wanted(bench, STREAMING)
     }
     shards = remote.http_urls(datasets.folder(SHARDKIT, samples))
     calls["limit, plain GET of our shards"] = Call(limits.plain_get, samples.count, shards)
@@ -75,7 +75,7 @@ def first_batch(bench: Bench, work: str, datasets: Datasets, remote: Remote) -> 
         return
     calls = {
         one.name: remote.reaching(one.call("first_batch", datasets.url(one, large(bench), remote)))
-        for one in wanted(bench)
+        for one in wanted(bench, STREAMING)
     }
     bench.report(work, "s", bench.measure(calls, runs=3), AtMost(0.5, BEST_PEER))
 
@@ -84,7 +84,7 @@ def resume(bench: Bench, work: str, datasets: Datasets, remote: Remote, folder: 
     if not bench.matches(work):
         return
     samples, calls = large(bench), {}
-    for one in wanted(bench):
+    for one in wanted(bench, STREAMING):
         if one is WEBDATASET:
             continue
         url, checkpoint = datasets.url(one, samples, remote), folder / one.module

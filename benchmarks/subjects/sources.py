@@ -17,6 +17,7 @@ import numpy as np
 from benchmarks.frame import AtLeast, AtMost, Bench, Call, pick, run_command
 from benchmarks.samples import Samples, text
 
+PUBLISHED = False
 TENTH = "shardkit, a tenth of the data"
 RECORDS = 1_900_000
 LINES, COLUMNS, BANDS, PATCH = 3200, 1568, 200, 32

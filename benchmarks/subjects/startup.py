@@ -5,6 +5,7 @@ import sys
 
 from benchmarks.frame import AtMost, Bench, Call, run_command
 
+PUBLISHED = False
 HELP = ["-m", "shardkit", "--help"]
 
 

@@ -9,7 +9,7 @@ before the first batch, and how much must be sent again when a shard is damaged.
 from statistics import median
 
 from benchmarks.contenders import SHARDKIT, Contender
-from benchmarks.frame import Bench
+from benchmarks.frame import Bench, pick
 from benchmarks.remote import DELAY_SECONDS, Remote, minio
 from benchmarks.samples import GIGABYTE, Samples, large, text
 
@@ -56,7 +56,8 @@ def reading(
     """Report how each variant streams, and return where it lies in the bucket."""
     folders = {one.name: one.dataset(bench, samples) for one in variants}
     calls = {one.name: one.call("read", samples, folders[one.name]) for one in variants}
-    bench.report(f"{title}: shuffled local read", "samples/s", bench.measure(calls, runs=2))
+    rates = pick(bench.measure(calls, runs=2), "wall")
+    bench.report(f"{title}: shuffled local read", "samples/s", rates)
     urls = {name: direct.put(folder) for name, folder in folders.items()}
     for what, unit, task in [
         ("epoch", "samples/s", ["epoch", samples]),

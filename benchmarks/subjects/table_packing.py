@@ -18,6 +18,7 @@ import numpy as np
 
 from benchmarks.frame import AtMost, Bench, Call, run_command
 
+PUBLISHED = False
 ROWS_A_MB = 1_850
 FLOAT32 = ["--dtype", "f*=float32"]
 STACKED = ["--stack", "x=f*", "--stack", "c=c*"]

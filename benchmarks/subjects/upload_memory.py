@@ -11,6 +11,8 @@ from benchmarks.frame import AtMost, Bench, Call, run_command
 from shardkit.units import GB, MB
 from tools.local_s3 import local_s3
 
+PUBLISHED = False
+
 
 def run(bench: Bench) -> None:
     for gigabytes in (1, 10):

@@ -5,20 +5,21 @@ for them to reach the disk. What each writer makes is read back and checked once
 """
 
 from benchmarks.contenders import (
+    DATASETS,
+    FIRST_RELEASE,
     LITDATA,
     MOSAIC,
-    PLAIN_SHARDKIT,
     SHARDKIT,
     WEBDATASET,
     limits,
     wanted,
 )
-from benchmarks.frame import AtLeast, Bench, Call
+from benchmarks.frame import RELEASE, AtLeast, Bench, Call, pick
 from benchmarks.samples import SIZES
 
-COMPRESSING = [peer.variant("zstd", compression="zstd") for peer in (LITDATA, MOSAIC)]
-CONTENDERS = [SHARDKIT, PLAIN_SHARDKIT, WEBDATASET, LITDATA, MOSAIC, *COMPRESSING]
-OVER_WEBDATASET = {"110 kB samples": 2, "1 kB text": 12}
+COMPRESSING = MOSAIC.variant("zstd", compression="zstd")
+CONTENDERS = [SHARDKIT, FIRST_RELEASE, LITDATA, DATASETS, WEBDATASET, MOSAIC, COMPRESSING]
+OVER_THE_RELEASE = {"110 kB samples": 1, "1 kB text": 1.5}
 
 
 def run(bench: Bench) -> None:
@@ -31,9 +32,7 @@ def run(bench: Bench) -> None:
             stored[contender.name] = [sum(path.stat().st_size for path in files) / 1e6]
             calls[contender.name] = contender.call("write", samples, contender.options)
         calls["limit, one file and fsync"] = Call(limits.plain_write, samples)
-        targets = [AtLeast(1, peer.name) for peer in COMPRESSING]
-        rates = bench.measure(calls, runs=3)
-        bench.report(
-            work, "samples/s", rates, AtLeast(OVER_WEBDATASET[size], "webdataset"), *targets
-        )
-        bench.report(f"{work}: size on disk", "MB", stored)
+        found, target = bench.measure(calls, runs=3), AtLeast(OVER_THE_RELEASE[size], RELEASE)
+        bench.report(f"{work}, processor time", "samples/s", pick(found, "cpu"), target)
+        bench.report(f"{work}, wall time", "samples/s", pick(found, "wall"))
+        bench.report(f"{work}, size on disk", "MB", stored)
