@@ -4,7 +4,7 @@ import copy
 import json
 import operator
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any, Self, SupportsIndex, overload
 
@@ -14,6 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 from shardkit.dataset.fetching import FetchContext
 from shardkit.dataset.folds import Split, split
 from shardkit.dataset.keys import KeyIndex, indices_of, only_holder, read_keys
+from shardkit.dataset.sequences.options import SequenceOptions
+from shardkit.dataset.sequences.rows import TokenRows, sequences_of
 from shardkit.dataset.tags import read_tag
 from shardkit.dataset.units import StoredSamples
 from shardkit.dataset.view import OutOfRangeError, View
@@ -131,7 +133,33 @@ class Dataset:
         their mix of the tag `stratify_by`, as far as the groups allow. They depend on nothing but
         the dataset and these arguments.
         """
+        if isinstance(self._view.units, TokenRows):
+            raise InputError(
+                "Rows share documents, so their folds would validate on what they train on. "
+                "Make the folds of the documents, and call `sequences` on each side."
+            )
         return _Folds(self, split(self._view, k, group_by, stratify_by, seed))
+
+    def sequences(
+        self,
+        length: int,
+        *,
+        field: str = "tokens.npy",
+        method: str = "concat",
+        pad_id: int = 0,
+        aligned: Iterable[str] = (),
+    ) -> "Dataset":
+        """Return a view whose samples are rows of `length` tokens, with every token in one row.
+
+        `concat` cuts documents wherever a row ends, and `best_fit` only those longer than a row.
+        A row has `field`, `position_ids`, `segment_ids`, and the `aligned` fields, which are cut
+        in the same places. Only the index is read here.
+        """
+        options = SequenceOptions.parse(length, field, method, pad_id, aligned)
+        # Not of this one's class: what a subclass does to a document does not suit a row.
+        rows = Dataset.__new__(Dataset)
+        rows._view, rows._keys = sequences_of(self._view, options), None
+        return rows
 
     def _showing(self, view: View) -> Self:
         other = copy.copy(self)

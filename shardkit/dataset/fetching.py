@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.errors import CorruptDataError, StorageError
-from shardkit.format.layout import Columns, Layout
+from shardkit.format.layout import BlockLayout, Columns, Layout
 from shardkit.format.samples import Sample
 from shardkit.shards.catalog import Catalog
 from shardkit.shards.counters import Counters
@@ -136,7 +136,7 @@ class _Picks(NamedTuple):
     slots: Positions
 
 
-class _BlockRequest(NamedTuple):
+class BlockRequest(NamedTuple):
     """Neighbouring blocks of a shard, by number."""
 
     shard: ShardReader
@@ -145,11 +145,11 @@ class _BlockRequest(NamedTuple):
 
 
 def fetch_samples(
-    catalog: Catalog, layout: Layout, positions: Positions, context: FetchContext
+    catalog: Catalog, layout: BlockLayout, positions: Positions, context: FetchContext
 ) -> PendingWindow:
     columns, present = layout.empty(len(positions)), np.zeros(len(positions), bool)
 
-    def fetch(request: _BlockRequest) -> object:
+    def fetch(request: BlockRequest) -> object:
         shard, wanted, _ = request
 
         def scatter(number: int, raw: memoryview) -> None:
@@ -162,15 +162,16 @@ def fetch_samples(
 
         return shard.read_blocks(range(min(wanted), max(wanted) + 1), scatter, context.counters)
 
-    requests = sorted(_requests(catalog, positions, context), key=attrgetter("first_slot"))
+    requests = sorted(block_requests(catalog, positions, context), key=attrgetter("first_slot"))
     fetches = [PendingFetch(each.first_slot, context.pool.submit(fetch, each)) for each in requests]
     buffer = SampleBuffer(layout, columns, present, positions, sum(map(_raw_bytes, requests)))
     return PendingWindow(buffer, fetches, context)
 
 
-def _requests(
+def block_requests(
     catalog: Catalog, positions: Positions, context: FetchContext
-) -> Iterator[_BlockRequest]:
+) -> Iterator[BlockRequest]:
+    """Yield the requests for the blocks that hold `positions`, which a slot is an index into."""
     slots = np.argsort(positions)
     ordered = positions[slots]
     by_shard = list(split_sorted(ordered, catalog.starts))
@@ -190,10 +191,10 @@ def _requests(
     most = sum(len(picks) for _, picks in wanted) // _LEAST_REQUESTS if merge else 1
     for shard, picks in wanted:
         for run in _neighbours(shard, picks, most):
-            yield _BlockRequest(shard, run, min(int(each.slots.min()) for each in run.values()))
+            yield BlockRequest(shard, run, min(int(each.slots.min()) for each in run.values()))
 
 
-def _raw_bytes(request: _BlockRequest) -> float:
+def _raw_bytes(request: BlockRequest) -> float:
     """Return the wanted samples' share of their blocks."""
     table = request.shard.blocks
     return sum(

@@ -16,6 +16,8 @@ def read_tag(view: View, name: str) -> NDArray[Any]:
     units = view.units
     if name not in units.tag_names:
         known = ", ".join(map(repr, units.tag_names))
+        if not (known or view.is_stored):
+            raise InputError("This view has no tags. Ask the dataset that it was made from.")
         raise InputError(
             f"{view.url} has no tag {name!r}. "
             + (f"Its tags are {known}." if known else "It has none; pack it with --tag-field.")

@@ -20,11 +20,15 @@ class Units(Protocol):
     """
 
     catalog: Catalog
-    layout: Layout
     starts: Positions
     """The position of each shard's first unit, and then the number of units."""
     raw_bytes: Positions
     """The memory that each shard's units take."""
+    keeps_neighbours: bool
+    """Whether lanes that share a run take neighbours, which then cost them only their part."""
+
+    @property
+    def layout(self) -> Layout: ...
 
     @property
     def tag_names(self) -> Sequence[str]: ...
@@ -48,6 +52,8 @@ class Units(Protocol):
 
 
 class StoredSamples:
+    keeps_neighbours = False
+
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
         self.layout = layout_of(catalog.manifest)

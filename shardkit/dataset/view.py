@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from shardkit.dataset.fetching import Positions
-from shardkit.dataset.units import Units
+from shardkit.dataset.units import StoredSamples, Units
 from shardkit.errors import InputError
 from shardkit.shards.catalog import Catalog
 
@@ -30,6 +30,11 @@ class View:
     @property
     def catalog(self) -> Catalog:
         return self.units.catalog
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether its units are the stored samples, rather than something made of them."""
+        return isinstance(self.units, StoredSamples)
 
     @property
     def url(self) -> str:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from xxhash import xxh3_64_intdigest
 
 from shardkit.errors import InputError
-from shardkit.format import frames, index, places
+from shardkit.format import frames, index, lengths, places
 from shardkit.format.index import FileNames, Keys, Tag
+from shardkit.format.lengths import Lengths
 from shardkit.format.limits import MAX_BLOCK_BYTES
 
 # A block that zstd leaves this large may be better stored as it is, and read by sample.
@@ -26,6 +27,7 @@ class RawBlock:
     """One entry a sample, or none at all."""
     has_samples: bool = False
     """Whether each member is a sample's field, rather than a table's column."""
+    lengths: Mapping[str, Lengths] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,7 @@ class StoredBlock:
     raw_checksum: int
     index: Mapping[str, bytes]
     """What the block adds to each section."""
+    lengths: Mapping[str, Lengths]
 
 
 def store_block(block: RawBlock, level: int | None) -> StoredBlock:
@@ -54,6 +57,8 @@ def store_block(block: RawBlock, level: int | None) -> StoredBlock:
         if frame and optional:
             data = frame.finish(data)
             sizes = [frames.FrameSize(len(data), len(block.tar))]
+    if block.lengths:
+        optional[index.LENGTHS] = index.encode_value(lengths.to_value(block.lengths))
     raw_checksum = xxh3_64_intdigest(block.tar)
     return StoredBlock(
         data=data,
@@ -68,6 +73,7 @@ def store_block(block: RawBlock, level: int | None) -> StoredBlock:
             index.FILES: index.encode_value(block.file_names if any(block.file_names) else None),
             **optional,
         },
+        lengths=block.lengths,
     )
 
 

@@ -23,17 +23,21 @@ class Layout(Protocol):
     has_values: bool
     """Whether fields may be values already, rather than bytes to decode."""
 
-    def empty(self, count: int) -> Columns:
-        """Return room for `count` samples."""
-
-    def decode(self, raw: memoryview, count: int) -> Columns:
-        """Return a block's samples. The columns may point into `raw`."""
-
     def samples(self, columns: Columns) -> list[Sample]:
         """Return samples that the caller may change."""
 
     def batch(self, columns: Columns) -> dict[str, Any] | None:
         """Return the samples collated into arrays and lists, if that needs no loop over them."""
+
+
+class BlockLayout(Layout, Protocol):
+    """That of stored samples."""
+
+    def empty(self, count: int) -> Columns:
+        """Return room for `count` samples."""
+
+    def decode(self, raw: memoryview, count: int) -> Columns:
+        """Return a block's samples. The columns may point into `raw`."""
 
 
 class SamplesLayout:
@@ -55,7 +59,7 @@ class SamplesLayout:
         return None
 
 
-def layout_of(manifest: Manifest) -> Layout:
+def layout_of(manifest: Manifest) -> BlockLayout:
     if manifest.layout == ROWS_LAYOUT:
         return RowsLayout(Schema.from_json(manifest.schema))
     return SamplesLayout()

@@ -9,6 +9,7 @@ from shardkit.errors import CorruptDataError, InputError
 from shardkit.format import tar
 from shardkit.format.block import RawBlock
 from shardkit.format.index import FileNames, Tag
+from shardkit.format.lengths import array_lengths
 from shardkit.format.limits import MAX_NAME_BYTES, MAX_SAMPLE_BYTES
 from shardkit.format.names import check_field, escape_key, escape_keys, split_name, unescape_key
 from shardkit.units import KiB
@@ -73,7 +74,8 @@ def _check_name(key: str, field: str) -> None:
 def encode_samples(records: Sequence[Record]) -> RawBlock:
     """Lay out records, whose keys must differ and which must each have a field, as a block."""
     keys, fields, tags, file_names = map(list, zip(*records, strict=True))
-    for name in set().union(*fields):
+    field_names = set().union(*fields)
+    for name in field_names:
         _check_field_once(name)
     stems = escape_keys(keys)
     names = [f"{stem}.{name}" for stem, each in zip(stems, fields, strict=True) for name in each]
@@ -88,6 +90,7 @@ def encode_samples(records: Sequence[Record]) -> RawBlock:
         tags={name: [each.get(name) if each else None for each in tags] for name in tag_names},
         file_names=file_names,
         has_samples=True,
+        lengths=array_lengths(fields, field_names),
     )
 
 

@@ -18,6 +18,7 @@ from shardkit.format import frames, index, tar
 from shardkit.format.block import StoredBlock
 from shardkit.format.footer import FOOTER_BYTES, SectionEntry, decode_footer, encode_footer
 from shardkit.format.index import BlockEntry
+from shardkit.format.lengths import BlockTotals
 from shardkit.format.manifest import ShardEntry
 from shardkit.format.span import Span
 
@@ -49,6 +50,7 @@ class ShardEncoder:
         self._frames: list[frames.FrameSize] = []
         self._sections = {name: bytearray() for name in (index.KEYS, index.TAGS, index.FILES)}
         self._sections[index.SCHEMA] = bytearray(index.encode_value(dict(schema)))
+        self._schema, self._totals = schema, BlockTotals()
         self._blocks_in: dict[str, int] = {}
         """For each section, the blocks up to the last one that has a value in it."""
 
@@ -58,6 +60,7 @@ class ShardEncoder:
             self._size
             + len(block.data)
             + sum(map(len, [*self._sections.values(), *self._pieces(block).values()]))
+            + self._totals.most_bytes_with(block.lengths)
             + index.most_blocks_bytes(len(self._blocks) + 1)
             + frames.seek_table_bytes(len(self._frames) + len(block.frames) + 2)
             + FOOTER_BYTES
@@ -74,9 +77,12 @@ class ShardEncoder:
             BlockEntry(stored, block.raw_bytes, block.samples, block.checksum, block.raw_checksum)
         )
         self._frames += block.frames
+        self._totals.add(block.lengths)
 
     def finish(self, name: str) -> ShardEntry:
         """Write the index after at least one block, and return the manifest's entry."""
+        schema = {**self._schema, **self._totals.schema_entry()}
+        self._sections[index.SCHEMA] = bytearray(index.encode_value(schema))
         blocks = index.encode_blocks(self._blocks, self._compressed)
         self._sections[index.BLOCKS] = bytearray(blocks)
         index_bytes = sum(map(len, self._sections.values())) + FOOTER_BYTES

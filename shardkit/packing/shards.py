@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +13,10 @@ from shardkit.errors import InputError
 from shardkit.format.block import StoredBlock, store_block
 from shardkit.format.frames import MAX_FRAME_BYTES
 from shardkit.format.index import Keys
+from shardkit.format.lengths import list_lengths
 from shardkit.format.limits import MAX_SECTION_BYTES
-from shardkit.format.manifest import ShardEntry
+from shardkit.format.manifest import ROWS_LAYOUT, ShardEntry
+from shardkit.format.rows_schema import Schema
 from shardkit.format.shard import ShardEncoder
 from shardkit.memory import keep_freed_memory
 from shardkit.packing.folder import PartialShard, ShardFolder
@@ -103,6 +105,7 @@ class ShardWriter:
         self._folder = folder
         self._options = options
         self._schema = schema
+        self._table = Schema.from_json(schema) if schema["layout"] == ROWS_LAYOUT else None
         self._on_shard = on_shard
         self._compressors = ThreadPool(options.threads)
         self._settler = ThreadPool(1)
@@ -139,6 +142,8 @@ class ShardWriter:
 
     def _store(self, draft: Draft, keys: Sequence[str] | None = None) -> _Block:
         raw = draft.encode(keys)
+        if self._table:
+            raw = replace(raw, lengths=list_lengths(raw.tar, self._table))
         stored = store_block(raw, level_for(raw.tar, self._options.zstd_level))
         return _Block(stored, raw.keys, list(raw.tags), _index_bytes(stored, raw.keys))
 

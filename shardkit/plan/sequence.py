@@ -50,6 +50,8 @@ class Population:
     selection: Numbers | None = None
     """Positions in ascending order, or None for all."""
     least_sample_bytes: int = LEAST_SAMPLE_BYTES
+    keeps_neighbours: bool = False
+    """Whether lanes that share a block take neighbours, rather than a random part."""
 
     def indices(self, positions: Numbers) -> Numbers:
         """Return how many selected samples lie before each position."""
@@ -185,7 +187,7 @@ class EpochSequence:
         shifts = blocks.first_indices[held] - blocks.starts[held]
         indices = np.arange(window.start, window.stop) + np.repeat(shifts, np.diff(starts))
         # Lanes that share a block share it differently in each epoch.
-        for block in {held.start, held.stop - 1}:
+        for block in () if self._population.keeps_neighbours else {held.start, held.stop - 1}:
             first, (start, stop) = blocks.first_indices[block], blocks.starts[block : block + 2]
             if start < window.start or stop > window.stop:
                 shared = indices[max(0, start - window.start) : stop - window.start]

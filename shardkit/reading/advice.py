@@ -8,7 +8,6 @@ import numpy as np
 
 from shardkit.dataset.fetching import PendingWindow, Positions
 from shardkit.errors import CorruptDataError, warn
-from shardkit.format.manifest import SAMPLES_LAYOUT
 from shardkit.reading.config import StreamConfig
 from shardkit.units import GB, format_size
 
@@ -35,7 +34,7 @@ def judging_first_window(
     """Fetch the windows. With no tag to go by, the first shows whether classes are sorted."""
     manifest = config.view.catalog.manifest
     untagged = "cls" in manifest.fields and "cls" not in manifest.tags
-    if untagged and manifest.layout == SAMPLES_LAYOUT and _may_mix_poorly(config):
+    if untagged and not config.view.units.layout.has_values and _may_mix_poorly(config):
         for positions in islice(windows, 1):
             yield _judged(config, positions, fetch(positions))
     yield from map(fetch, windows)

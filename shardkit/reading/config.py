@@ -40,7 +40,7 @@ class StreamConfig:
         units, selection = self.view.units, self.view.selection
         ordered = None if selection is None else np.sort(selection)
         least = max(LEAST_SAMPLE_BYTES, units.layout.least_sample_bytes)
-        return Population(units.starts, units.raw_bytes, ordered, least)
+        return Population(units.starts, units.raw_bytes, ordered, least, units.keeps_neighbours)
 
     @cached_property
     def own_order(self) -> Positions | None:

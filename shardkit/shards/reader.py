@@ -8,6 +8,7 @@ from shardkit.errors import CorruptDataError, InputError
 from shardkit.format import frames, index
 from shardkit.format.footer import FOOTER_BYTES, Footer, decode_footer, footer_offset
 from shardkit.format.index import BlockTable, FileNames, Tag
+from shardkit.format.lengths import Lengths, decode_lengths, decode_totals
 from shardkit.format.manifest import ShardEntry
 from shardkit.format.places import PlaceTable
 from shardkit.format.span import Span
@@ -87,6 +88,15 @@ class ShardReader:
     @property
     def has_places(self) -> bool:
         return index.PLACES in self.footer.sections
+
+    def lengths(self) -> dict[str, Lengths]:
+        """Return each sample's length in the fields that hold 1-D arrays or lists of numbers."""
+        kept = index.LENGTHS in self.footer.sections
+        return self.section(index.LENGTHS, decode_lengths) if kept else {}
+
+    def totals(self) -> dict[str, Lengths]:
+        """Return those lengths summed by block, for the fields in which each sample has one."""
+        return self.section(index.SCHEMA, decode_totals)
 
     def section(self, name: str, decode: Callable[[memoryview, BlockTable], Value]) -> Value:
         """Return `decode(bytes, blocks)` for a section of the index, in one request."""

@@ -143,7 +143,14 @@ def _scan(chunks: Iterable[memoryview], blocks: Sequence[BlockEntry]) -> tuple[s
 
 def _check_sections(shard: ShardReader) -> list[Finding]:
     findings = []
-    for read in (shard.keys, shard.tags, shard.file_names, shard.schema, shard.places):
+    for read in (
+        shard.keys,
+        shard.tags,
+        shard.file_names,
+        shard.totals,
+        shard.places,
+        shard.lengths,
+    ):
         try:
             read()
         except StorageError:

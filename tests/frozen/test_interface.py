@@ -15,6 +15,8 @@ SIGNATURES = {
     "Dataset": "url, *, cache_dir=None, cache_size='50GB', preload=False, storage_options=None",
     "Dataset.folds": "self, k=5, *, group_by=None, stratify_by=None, seed=0",
     "Dataset.sample_keys": "self",
+    "Dataset.sequences": "self, length, *, field='tokens.npy', method='concat', pad_id=0, "
+    "aligned=()",
     "Dataset.subset": "self, indices",
     "Dataset.tag": "self, name",
     "Loader": "stream, batch_size=1, *, num_workers=0, drop_last=False, collate_fn=None, "

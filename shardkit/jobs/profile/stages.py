@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data import DataLoader, IterableDataset
 
-from shardkit.format.layout import Columns, Layout, layout_of
+from shardkit.format.layout import BlockLayout, Columns, layout_of
 from shardkit.format.samples import Sample
 from shardkit.jobs.profile.figures import Stage
 from shardkit.reading.torch.tensors import TensorCollator, for_hand_over
@@ -60,7 +60,7 @@ def _some_blocks(shards: Catalog) -> list[_Block]:
 
 
 def _time_reading(
-    shards: Catalog, layout: Layout, blocks: Sequence[_Block]
+    shards: Catalog, layout: BlockLayout, blocks: Sequence[_Block]
 ) -> tuple[dict[Stage, float], Columns]:
     """Return a sample's seconds in the first three stages, and the samples that were read."""
 
