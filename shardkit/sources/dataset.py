@@ -24,6 +24,11 @@ def open_dataset(dataset: Dataset, options: PackOptions, base: Manifest | None) 
     view = view_of(dataset)
     if len(dataset) != len(view):  # A subclass that has items of its own.
         return Items(dataset, options, base)
+    if not (view.is_stored or options.fn):
+        raise InputError(
+            "This view's samples are made as they are read, so `pack` takes them only with an "
+            "`fn` that returns the fields to store. To copy the data, pack the dataset itself."
+        )
     if isinstance(view.units.layout, RowsLayout) and not options.fn and not _transforms(dataset):
         return open_table(view, options, base)
     return DatasetSamples(dataset, options, base)

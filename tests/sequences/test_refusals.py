@@ -94,3 +94,20 @@ def test_rows_have_no_folds_tags_or_rows(tmp_path):
         rows.tag("cls")
     with pytest.raises(shardkit.InputError, match="packs stored samples"):
         rows.sequences(4)
+
+
+def as_fields(row):
+    return {"__key__": row["__key__"], "npy": row["tokens.npy"]}
+
+
+def test_pack_and_precompute_take_rows_only_with_a_function(tmp_path):
+    # Two rows of two documents, where the dataset has four rows in all.
+    rows = write_documents(tmp_path / "documents", [10, 20]).sequences(8)[1:3]
+    with pytest.raises(shardkit.InputError, match="only with an `fn`"):
+        shardkit.pack(rows, tmp_path / "refused")
+    assert not (tmp_path / "refused" / "manifest.json").exists()
+    shardkit.pack(rows, tmp_path / "packed", fn=as_fields, workers=1)
+    expected = {row["__key__"]: row["tokens.npy"].tolist() for row in rows}
+    for copy in (tmp_path / "packed", shardkit.precompute(rows, as_fields, tmp_path / "cache")):
+        stored = shardkit.Stream(copy).decode()
+        assert {sample["__key__"]: sample["npy"].tolist() for sample in stored} == expected

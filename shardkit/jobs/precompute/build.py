@@ -79,7 +79,7 @@ def _in_stored_order(view: View) -> tuple[View, Any]:
     if view.selection is None:
         return view, None
     positions, indices = np.unique(view.selection, return_inverse=True)
-    distinct = View(view.units, None if len(positions) == view.catalog.starts[-1] else positions)
+    distinct = View(view.units, None if len(positions) == view.units.starts[-1] else positions)
     return distinct, None if np.array_equal(positions, view.selection) else indices
 
 
