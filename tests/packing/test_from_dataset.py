@@ -262,3 +262,16 @@ def test_a_table_gains_a_tag_and_refuses_other_codes(tmp_path):
     assert tags_by_key(shardkit.Dataset(tmp_path / "tagged")) == {"0": [1, "a"], "1": [None, "b"]}
     with pytest.raises(shardkit.InputError, match="different codes"):
         shardkit.pack(source, tmp_path / "bc", append=True)
+
+
+@pytest.mark.parametrize("fn", [None, relabel])
+@pytest.mark.parametrize("where", ["folder", "bucket"])
+def test_a_view_replaces_its_own_dataset(small, tmp_path, request, little_memory, where, fn):
+    url = tmp_path if where == "folder" else request.getfixturevalue("bucket")
+    shardkit.upload(small, url)
+    view = shardkit.Dataset(url).subset(SCATTERED)
+    done = shardkit.pack(view, url, fn=fn, overwrite=True, skip_bad=True, shard_size="200kB")
+    assert done.shards > 1
+    assert shardkit.verify(url).ok
+    expected = {f"k{n}": [n % 3 + bool(fn), -n if fn else n, f"s{n % 5}"] for n in SCATTERED}
+    assert tags_by_key(shardkit.Dataset(url)) == expected
