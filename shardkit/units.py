@@ -2,6 +2,7 @@
 
 import operator
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import SupportsIndex
 
@@ -64,3 +65,8 @@ def format_duration(seconds: float) -> str:
 
 def plural(count: int, noun: str, nouns: str = "") -> str:
     return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
+
+
+def listed(values: Sequence[object], most: int = 10) -> str:
+    rest = len(values) - most
+    return ", ".join(map(repr, values[:most])) + (f" and {rest:,} more" if rest > 0 else "")

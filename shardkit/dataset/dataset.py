@@ -27,7 +27,7 @@ from shardkit.shards.cache.ranges import with_cache
 from shardkit.shards.catalog import Catalog
 from shardkit.shards.manifest import read_manifest
 from shardkit.storage.opening import open_store
-from shardkit.units import parse_size, plural
+from shardkit.units import listed, parse_size, plural
 
 
 class Dataset:
@@ -35,7 +35,8 @@ class Dataset:
 
     Opening it reads the manifest alone, and a sample costs one block. Blocks are kept in
     `cache_dir`, up to `cache_size`, for every process of the machine. With `preload`, all blocks
-    are fetched now, into memory that every worker shares.
+    are fetched now, into memory that every worker shares. `fields` leaves out all other fields, or
+    a table's other columns.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Dataset:
         cache_size: int | str = "50GB",
         preload: bool = False,
         storage_options: Mapping[str, Any] | None = None,
+        fields: Collection[str] | None = None,
     ) -> None:
         budget = parse_size(cache_size, "cache_size")
         folder = None if cache_dir is None else local_folder(cache_dir, "cache_dir")
@@ -53,7 +55,10 @@ class Dataset:
         catalog = Catalog(store, read_manifest(store))
         if folder is not None:
             catalog = with_cache(catalog, folder, budget)
-        self._view = View(StoredSamples(preloading.preload(catalog) if preload else catalog))
+        wanted = None if fields is None else _known_fields(catalog, fields)
+        self._view = View(
+            StoredSamples(preloading.preload(catalog) if preload else catalog, wanted)
+        )
         self._keys: KeyIndex | None = None
 
     def __repr__(self) -> str:
@@ -207,6 +212,19 @@ def local_folder(path: str | os.PathLike[str], option: str) -> Path:
 def view_of(dataset: Dataset) -> View:
     """Open a dataset up to the rest of the package, without widening its public surface."""
     return dataset._view
+
+
+def _known_fields(catalog: Catalog, fields: Collection[str]) -> frozenset[str]:
+    names = [fields] if isinstance(fields, str) else fields
+    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+        raise UsageError(f"fields is {fields!r:.60}, expected a list of names.")
+    manifest = catalog.manifest
+    known = [*manifest.fields, *(field["name"] for field in manifest.schema.get("fields", ()))]
+    if unknown := [name for name in names if name not in (*known, "__key__")]:
+        raise InputError(
+            f"{catalog.store.url} has no field {unknown[0]!r}. Its fields are {listed(known)}."
+        )
+    return frozenset(names)
 
 
 def _are_keys(chosen: Any) -> bool:

@@ -1,22 +1,30 @@
-"""Fetching the samples at given positions, each block once and in parallel."""
+"""Fetching the samples at given positions.
+
+Threads fetch each block once, and put its samples in their slots. Samples that have places in a
+local or cached file need neither: each is read when its turn comes.
+"""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import pairwise
-from operator import attrgetter
+from functools import partial
+from itertools import pairwise, starmap
+from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import CorruptDataError, StorageError
+from shardkit.errors import CorruptDataError, ShardkitError, StorageError
 from shardkit.format.layout import BlockLayout, Columns, Layout
 from shardkit.format.samples import Sample
+from shardkit.format.samples_layout import SamplesLayout
+from shardkit.shards.by_sample import PlacedBlock, placed_block
 from shardkit.shards.catalog import Catalog
 from shardkit.shards.counters import Counters
+from shardkit.shards.ranges import LocalBlock
 from shardkit.shards.reader import ShardReader
 from shardkit.units import MiB
 
@@ -102,15 +110,24 @@ class PendingFetch(NamedTuple):
     done: Future[Any]
 
 
+DirectRead = tuple[PlacedBlock, LocalBlock, int]
+
+
 class PendingWindow:
-    """A buffer that threads are still filling. Its first samples come first."""
+    """A buffer that is still being filled. Its first samples come first."""
 
     def __init__(
-        self, buffer: SampleBuffer, fetches: Sequence[PendingFetch], context: FetchContext
+        self,
+        buffer: SampleBuffer,
+        fetches: Iterable[PendingFetch],
+        context: FetchContext,
+        direct_reads: dict[int, DirectRead] | None = None,
     ) -> None:
         self.buffer = buffer
         self._fetches = deque(fetches)
         self._context = context
+        self._direct_reads = direct_reads
+        self._filled = 0
 
     def __len__(self) -> int:
         return len(self.buffer)
@@ -123,24 +140,41 @@ class PendingWindow:
         while self._fetches and self._fetches[0].first_slot < stop:
             with self._context.excusing():
                 self._fetches.popleft().done.result()
+        if self._direct_reads:
+            with self._context.counters.timing("fetch_seconds"):
+                self._read_directly(self._direct_reads, stop)
         return self.buffer
 
     def whole(self) -> SampleBuffer:
         return self.up_to(len(self))
 
+    def _read_directly(self, reads: dict[int, DirectRead], stop: int) -> None:
+        column, present = self.buffer.columns[0], self.buffer.present
+        for slot in range(self._filled, stop):
+            if read := reads.pop(slot, None):
+                try:
+                    column[slot], present[slot] = read[0].read(read[1], read[2]), True
+                except ShardkitError:
+                    with self._context.excusing():
+                        raise
+        self._filled = stop
 
-class _Picks(NamedTuple):
+
+class Picks(NamedTuple):
     """Which samples of one block go to which slots of the buffer."""
 
     samples: Positions
     slots: Positions
 
 
+Wanted = list[tuple[ShardReader, dict[int, Picks]]]
+
+
 class BlockRequest(NamedTuple):
     """Neighbouring blocks of a shard, by number."""
 
     shard: ShardReader
-    blocks: dict[int, _Picks]
+    blocks: dict[int, Picks]
     first_slot: int
 
 
@@ -149,7 +183,7 @@ def fetch_samples(
 ) -> PendingWindow:
     columns, present = layout.empty(len(positions)), np.zeros(len(positions), bool)
 
-    def fetch(request: BlockRequest) -> object:
+    def fetch_blocks(request: BlockRequest) -> None:
         shard, wanted, _ = request
 
         def scatter(number: int, raw: memoryview) -> None:
@@ -160,47 +194,79 @@ def fetch_samples(
                     column[picks.slots] = values[picks.samples]
             present[picks.slots] = True
 
-        return shard.read_blocks(range(min(wanted), max(wanted) + 1), scatter, context.counters)
+        shard.read_blocks(range(min(wanted), max(wanted) + 1), scatter, context.counters)
 
-    requests = sorted(block_requests(catalog, positions, context), key=attrgetter("first_slot"))
-    fetches = [PendingFetch(each.first_slot, context.pool.submit(fetch, each)) for each in requests]
-    buffer = SampleBuffer(layout, columns, present, positions, sum(map(_raw_bytes, requests)))
-    return PendingWindow(buffer, fetches, context)
+    def fetch_alone(block: PlacedBlock, at: int, slot: int) -> None:
+        columns[0][slot], present[slot] = block.fetch(at, context.counters), True
+
+    wanted = wanted_blocks(catalog, positions, context)
+    buffer = SampleBuffer(layout, columns, present, positions, sum(starmap(_raw_bytes, wanted)))
+    direct_reads: dict[int, DirectRead] = {}
+    tasks: list[tuple[int, Callable[[], None]]] = []
+    if isinstance(layout, SamplesLayout):
+        for block, local, picks in _take_placed(catalog, layout, wanted, context):
+            for at, slot in zip(picks.samples.tolist(), picks.slots.tolist(), strict=True):
+                if local:
+                    direct_reads[slot] = block, local, at
+                else:
+                    tasks.append((slot, partial(fetch_alone, block, at, slot)))
+    for request in block_requests(catalog, wanted, context):
+        tasks.append((request.first_slot, partial(fetch_blocks, request)))
+    tasks.sort(key=itemgetter(0))
+    fetches = [PendingFetch(slot, context.pool.submit(task)) for slot, task in tasks]
+    return PendingWindow(buffer, fetches, context, direct_reads)
 
 
-def block_requests(
-    catalog: Catalog, positions: Positions, context: FetchContext
-) -> Iterator[BlockRequest]:
-    """Yield the requests for the blocks that hold `positions`, which a slot is an index into."""
+def wanted_blocks(catalog: Catalog, positions: Positions, context: FetchContext) -> Wanted:
+    """Open the shards that hold the positions, and say what is wanted of each block."""
     slots = np.argsort(positions)
     ordered = positions[slots]
     by_shard = list(split_sorted(ordered, catalog.starts))
     opening = [context.pool.submit(catalog.open, number) for number, _ in by_shard]
-    wanted: list[tuple[ShardReader, dict[int, _Picks]]] = []
+    wanted: Wanted = []
     for (number, part), opened in zip(by_shard, opening, strict=True):
         with context.excusing():
             shard = opened.result()
             inside, starts = ordered[part] - catalog.starts[number], shard.blocks.starts
             picks = {
-                block: _Picks(inside[piece] - starts[block], slots[part][piece])
+                block: Picks(inside[piece] - starts[block], slots[part][piece])
                 for block, piece in split_sorted(inside, starts)
             }
             wanted.append((shard, picks))
+    return wanted
+
+
+def block_requests(catalog: Catalog, wanted: Wanted, context: FetchContext) -> list[BlockRequest]:
     # A damaged block must not take its neighbours with it when the epoch is to go on.
     merge = catalog.store.remote and context.handler is None
     most = sum(len(picks) for _, picks in wanted) // _LEAST_REQUESTS if merge else 1
-    for shard, picks in wanted:
-        for run in _neighbours(shard, picks, most):
-            yield BlockRequest(shard, run, min(int(each.slots.min()) for each in run.values()))
+    return [
+        BlockRequest(shard, run, min(int(each.slots.min()) for each in run.values()))
+        for shard, picks in wanted
+        if picks
+        for run in _neighbours(shard, picks, most)
+    ]
 
 
-def _raw_bytes(request: BlockRequest) -> float:
+def _take_placed(
+    catalog: Catalog, layout: SamplesLayout, wanted: Wanted, context: FetchContext
+) -> Iterator[tuple[PlacedBlock, LocalBlock | None, Picks]]:
+    """Take out of `wanted` the blocks that are at hand, or of which too little is wanted."""
+    for shard, blocks in wanted:
+        for number, picks in list(blocks.items() if shard.has_places else ()):
+            local = shard.ranges.locate(shard.blocks, number)
+            # A cache fetches whole blocks, so that it has the rest for later.
+            few = not catalog.wrappers and 2 * len(picks.slots) <= shard.blocks.samples[number]
+            if (local or few) and (block := placed_block(catalog, shard, number, layout.fields)):
+                if local:
+                    block.prefetch(local, picks.samples.tolist(), context.counters)
+                yield block, local, blocks.pop(number)
+
+
+def _raw_bytes(shard: ShardReader, blocks: dict[int, Picks]) -> float:
     """Return the wanted samples' share of their blocks."""
-    table = request.shard.blocks
-    return sum(
-        int(table.raw_bytes[number]) * len(picks.slots) / int(table.samples[number])
-        for number, picks in request.blocks.items()
-    )
+    numbers, counts = list(blocks), [len(picks.slots) for picks in blocks.values()]
+    return float(shard.blocks.raw_bytes[numbers] / shard.blocks.samples[numbers] @ counts)
 
 
 def split_sorted(ordered: Positions, starts: Positions) -> Iterator[tuple[int, slice]]:
@@ -211,9 +277,9 @@ def split_sorted(ordered: Positions, starts: Positions) -> Iterator[tuple[int, s
 
 
 def _neighbours(
-    shard: ShardReader, picks: dict[int, _Picks], most: int
-) -> Iterator[dict[int, _Picks]]:
-    run: dict[int, _Picks] = {}
+    shard: ShardReader, picks: dict[int, Picks], most: int
+) -> Iterator[dict[int, Picks]]:
+    run: dict[int, Picks] = {}
     first = 0
     for previous, block in pairwise([-1, *picks]):
         size = shard.blocks[block].stored.end - shard.blocks[first].stored.offset

@@ -10,9 +10,8 @@ from shardkit.dataset.fold_balance import Numbers, deal
 from shardkit.dataset.tags import read_tag
 from shardkit.dataset.view import View
 from shardkit.errors import InputError, UsageError, warn
-from shardkit.units import plural, whole_number
+from shardkit.units import listed, plural, whole_number
 
-_MOST_LISTED = 10
 _UNEVEN_RATIO = 2
 
 
@@ -76,8 +75,8 @@ def _tagged_groups(view: View, tag: str, k: int) -> Numbers:
         others = [name for name in view.units.tag_names if name != tag]
         raise InputError(
             f"{k:,} folds need {k:,} groups or more, and the tag {tag!r} has "
-            f"{plural(len(values), 'value')}: {_listed(values) or 'none'}. Use fewer folds"
-            + (f", or group by another tag: {_listed(others)}." if others else ".")
+            f"{plural(len(values), 'value')}: {listed(values) or 'none'}. Use fewer folds"
+            + (f", or group by another tag: {listed(others)}." if others else ".")
         )
     if values[0] is None:
         warn(
@@ -105,10 +104,5 @@ def _warn_of_rare_classes(classes: _Coded, groups: Numbers, tag: str, k: int) ->
     if rare := [classes.values[code] for code in np.flatnonzero(spread < k).tolist()]:
         warn(
             f"{plural(len(rare), 'value')} of {tag!r} cannot be validated in every fold, for "
-            f"lack of {k:,} samples in different groups: {_listed(rare)}."
+            f"lack of {k:,} samples in different groups: {listed(rare)}."
         )
-
-
-def _listed(values: list[Any]) -> str:
-    rest = len(values) - _MOST_LISTED
-    return ", ".join(map(repr, values[:_MOST_LISTED])) + (f" and {rest:,} more" if rest > 0 else "")

@@ -1,6 +1,8 @@
 """What a dataset is a sequence of, and the plainest case of it: its stored samples."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,9 +10,16 @@ import numpy as np
 from shardkit.dataset.fetching import FetchContext, PendingWindow, Positions, fetch_samples
 from shardkit.errors import CorruptDataError
 from shardkit.format.index import Tag
-from shardkit.format.layout import Columns, Layout, layout_of
+from shardkit.format.layout import Layout, layout_of
 from shardkit.format.samples import Sample
+from shardkit.format.samples_layout import Fields, as_dicts
+from shardkit.shards.by_sample import placed_block
 from shardkit.shards.catalog import Catalog
+from shardkit.shards.lru import LruCache
+from shardkit.units import MB
+
+# What the two windows of a stream take by default.
+_RECENT_BLOCKS_BYTES = 128 * MB
 
 
 class Units(Protocol):
@@ -24,6 +33,8 @@ class Units(Protocol):
     """The position of each shard's first unit, and then the number of units."""
     raw_bytes: Positions
     """The memory that each shard's units take."""
+    variant: str
+    """Tells apart units that have the same fingerprint and other content. Usually empty."""
     keeps_neighbours: bool
     """Whether lanes that share a run take neighbours, which then cost them only their part."""
 
@@ -54,14 +65,16 @@ class Units(Protocol):
 class StoredSamples:
     keeps_neighbours = False
 
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, fields: Fields = None) -> None:
         self.catalog = catalog
-        self.layout = layout_of(catalog.manifest)
+        self.fields = fields
+        self.variant = "" if fields is None else json.dumps(sorted(fields))
+        self.layout = layout_of(catalog.manifest, fields)
         self.starts, self.raw_bytes = catalog.starts, catalog.raw_bytes
-        self._last_block: tuple[range, Columns] = range(0), []
+        self._recent_blocks = LruCache[Callable[[int], Sample]](_RECENT_BLOCKS_BYTES)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StoredSamples, (self.catalog,)
+        return StoredSamples, (self.catalog, self.fields)
 
     @property
     def tag_names(self) -> Sequence[str]:
@@ -87,23 +100,18 @@ class StoredSamples:
         return fetch_samples(self.catalog, self.layout, positions, context)
 
     def sample(self, position: int) -> Sample:
-        held, columns = self._last_block
-        if position not in held:
-            held, columns = self._last_block = self._block_around(position)
-        at = position - held.start
-        return self.layout.samples([column[at : at + 1] for column in columns])[0]
+        number = self.catalog.shard_of(position)
+        shard, inside = self.catalog.open(number), position - int(self.starts[number])
+        block = shard.blocks.block_of(inside)
+        at = inside - int(shard.blocks.starts[block])
+        local = shard.has_places and shard.ranges.locate(shard.blocks, block)
+        if local and (placed := placed_block(self.catalog, shard, block, self.fields)):
+            return as_dicts([placed.read(local, at)])[0]
+        keep = partial(self.layout.keep, count=int(shard.blocks.samples[block]))
+        return self._recent_blocks.get((number, block), lambda: shard.read_block(block, keep))(at)
 
     def keys(self, shard: int) -> Sequence[str]:
         return self.catalog.open(shard).keys()
 
     def tags(self, shard: int) -> dict[str, list[Tag]]:
         return self.catalog.open(shard).tags()
-
-    def _block_around(self, position: int) -> tuple[range, Columns]:
-        number = self.catalog.shard_of(position)
-        shard, start = self.catalog.open(number), int(self.starts[number])
-        block = shard.blocks.block_of(position - start)
-        held = range(*(start + shard.blocks.starts[block : block + 2]).tolist())
-        return held, shard.read_block(
-            block, lambda raw: [column.copy() for column in self.layout.decode(raw, len(held))]
-        )

@@ -48,6 +48,10 @@ class View:
         """Name the content, or what it was when the dataset had only its first `shards`."""
         return self._whole_fingerprint if shards is None else self._fingerprint(shards)
 
+    def content_fingerprint(self) -> str:
+        """Name what the samples hold, where `fingerprint` names only what decides their order."""
+        return self.fingerprint() + self.units.variant
+
     @cached_property
     def _whole_fingerprint(self) -> str:
         return self._fingerprint(None)

@@ -27,6 +27,9 @@ Keys = Sequence[str] | NDArray[np.int64]
 FileNames = dict[str, str | None]
 """The file that a field came from where that is not `key.field`; None if it came from no file."""
 
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, msgpack.UnpackException)
+"""What a section with the right checksum and the wrong shape makes its reader raise."""
+
 _BLOCK_COLUMNS = ("offset", "size", "raw_bytes", "samples", "checksum", "raw_checksum")
 _LEVEL = 3
 
@@ -61,7 +64,7 @@ class BlockTable(Sequence[BlockEntry]):
         return BlockEntry(Span(offset, size), *rest)
 
     def block_of(self, position: int) -> int:
-        return int(np.searchsorted(self.starts, position, side="right")) - 1
+        return int(self.starts.searchsorted(position, side="right")) - 1
 
 
 def encode_value(value: object) -> bytes:
@@ -154,5 +157,5 @@ def well_formed() -> Iterator[None]:
     """Turn the failures of a section that has the right checksum and the wrong shape into ours."""
     try:
         yield
-    except (ValueError, TypeError, LookupError, msgpack.UnpackException) as error:
+    except MALFORMED as error:
         raise CorruptDataError(f"it is malformed ({error})") from None

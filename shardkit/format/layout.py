@@ -4,15 +4,16 @@ Columns are arrays with one entry a sample along their first axis, so one piece 
 cuts and joins the samples of every layout.
 """
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
-import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.format.manifest import ROWS_LAYOUT, Manifest
 from shardkit.format.rows import RowsLayout
 from shardkit.format.rows_schema import Schema
-from shardkit.format.samples import Sample, decode_samples
+from shardkit.format.samples import Sample
+from shardkit.format.samples_layout import Fields, SamplesLayout
 
 Columns = list[NDArray[Any]]
 
@@ -39,27 +40,11 @@ class BlockLayout(Layout, Protocol):
     def decode(self, raw: memoryview, count: int) -> Columns:
         """Return a block's samples. The columns may point into `raw`."""
 
-
-class SamplesLayout:
-    """One column, whose entries are the samples."""
-
-    least_sample_bytes = 0
-    has_values = False
-
-    def empty(self, count: int) -> Columns:
-        return [np.empty(count, object)]
-
-    def decode(self, raw: memoryview, count: int) -> Columns:
-        return [np.fromiter(decode_samples(raw, count), object, count)]
-
-    def samples(self, columns: Columns) -> list[Sample]:
-        return list(map(dict.copy, columns[0].tolist()))
-
-    def batch(self, columns: Columns) -> None:
-        return None
+    def keep(self, raw: memoryview, count: int) -> tuple[Callable[[int], Sample], int]:
+        """Return what decodes any one sample of a block later on, and the memory that it holds."""
 
 
-def layout_of(manifest: Manifest) -> BlockLayout:
+def layout_of(manifest: Manifest, fields: Fields = None) -> BlockLayout:
     if manifest.layout == ROWS_LAYOUT:
-        return RowsLayout(Schema.from_json(manifest.schema))
-    return SamplesLayout()
+        return RowsLayout(Schema.from_json(manifest.schema), fields)
+    return SamplesLayout(fields)

@@ -10,9 +10,8 @@ import msgpack
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from shardkit.errors import CorruptDataError
 from shardkit.format import frames, tar
-from shardkit.format.index import BlockTable, well_formed
+from shardkit.format.index import MALFORMED, BlockTable, well_formed
 from shardkit.format.limits import MAX_SECTION_BYTES
 from shardkit.format.names import split_name, unescape_key
 from shardkit.units import KiB
@@ -69,10 +68,10 @@ class PlaceTable:
         if number + 1 >= len(self._ends):
             return None
         start, stop = self._ends[number : number + 2].tolist()
-        with well_formed():
-            places: tuple[SamplePlaces, ...] | None = msgpack.unpackb(
+        try:
+            places: tuple[SamplePlaces, ...] = msgpack.unpackb(
                 self._data[start:stop], use_list=False, unicode_errors="surrogateescape"
             )
-            if places is not None and len(places) != self._blocks.samples[number]:
-                raise CorruptDataError("it is malformed (expected places for each sample)")
-        return places
+            return places if len(places) == self._blocks.samples[number] else None
+        except MALFORMED:  # Nil too.
+            return None

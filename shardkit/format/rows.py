@@ -5,7 +5,8 @@
 Members are numbered because a column's name can be anything. The schema has the names.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import msgpack
@@ -88,14 +89,19 @@ class RowsLayout:
 
     has_values = True
 
-    def __init__(self, schema: Schema) -> None:
-        self.schema = schema
-        self._record = RecordType(schema)
-        others = [(n, field) for n, field in enumerate(schema.fields) if not field.numeric]
-        self._restorers = {field.name: restorer(field.type) for _, field in others}
-        self._object_members = [f"c{n}.mp" for n, _ in others] + ["key.mp"] * schema.text_keys
-        object_bytes = _OBJECT_BYTES * len(self._object_members)
-        self.least_sample_bytes = self._record.opaque.itemsize + object_bytes
+    def __init__(self, schema: Schema, fields: Collection[str] | None = None) -> None:
+        self._stored_fields = len(schema.fields)
+        every = dict(enumerate(schema.fields))
+        self._fields = {n: f for n, f in every.items() if fields is None or f.name in fields}
+        self.schema = replace(schema, fields=tuple(self._fields.values()))
+        self._record = RecordType(self._fields)
+        others = {n: field for n, field in self._fields.items() if not field.numeric}
+        self._restorers = {field.name: restorer(field.type) for field in others.values()}
+        self._object_members = [f"c{n}.mp" for n in others] + ["key.mp"] * schema.text_keys
+        self._parts = {"key", *(f"c{n}" for n in self._fields)}
+        # That of the whole row, so that the order is the same whichever fields are read.
+        objects = sum(not field.numeric for field in schema.fields) + schema.text_keys
+        self.least_sample_bytes = RecordType(every).opaque.itemsize + _OBJECT_BYTES * objects
 
     def empty(self, count: int) -> list[Array]:
         objects = (np.empty(count, object) for _ in self._object_members)
@@ -103,18 +109,27 @@ class RowsLayout:
 
     def decode(self, raw: memoryview, count: int) -> list[Array]:
         try:
-            found = zip(*tar.members(raw, len(self.schema.fields)), strict=True)
+            found = zip(*tar.members(raw, self._stored_fields), strict=True)
             members = {name.partition(".")[2]: raw[start:stop] for name, start, stop in found}
             if count > len(raw):
                 raise ValueError(f"it cannot hold {count:,} rows")
             present = {name.partition(".")[0] for name in members if ".null" not in name}
-            if len(present) != len(self.schema.fields) + 1:
+            if len(present) != self._stored_fields + 1:
                 raise ValueError("a field is missing")
             objects = [_objects(members[name], count) for name in self._object_members]
-            numbers = {name: data for name, data in members.items() if name.endswith(".npy")}
+            numbers = {
+                name: data
+                for name, data in members.items()
+                if name.endswith(".npy") and name.partition(".")[0] in self._parts
+            }
             return [self._record.pack(numbers, count), *objects]
         except (ValueError, TypeError, KeyError, msgpack.UnpackException) as error:
             raise CorruptDataError(f"its rows do not match the schema ({error!r})") from None
+
+    def keep(self, raw: memoryview, count: int) -> tuple[Callable[[int], Sample], int]:
+        columns = self.decode(raw, count)
+        size = max(len(raw), count * self.least_sample_bytes)
+        return lambda at: self.samples([column[at : at + 1] for column in columns])[0], size
 
     def samples(self, columns: list[Array]) -> list[Sample]:
         values = {KEY: self.keys(columns)}
@@ -152,7 +167,7 @@ class RowsLayout:
     def fields(self, columns: list[Array]) -> Iterator[tuple[Field, Numbers | list[Any]]]:
         """Yield a copy of each numeric field in the schema's type, and the others as stored."""
         parts, others = self._record.unpack(columns[0]), iter(columns[1:])
-        for n, field in enumerate(self.schema.fields):
+        for n, field in self._fields.items():
             if field.numeric:
                 yield field, Numbers(parts[f"c{n}"], parts.get(f"c{n}.null"))
             else:

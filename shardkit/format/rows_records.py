@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardkit.format.rows_arrays import Array, from_npy, from_planes
-from shardkit.format.rows_schema import FLOATS, Schema
+from shardkit.format.rows_schema import FLOATS, Field
 from shardkit.format.span import consecutive_runs
 
 
@@ -24,7 +24,8 @@ class _Place(NamedTuple):
 class RecordType:
     """A record's *parts* are named as the members are: `key`, `c0`, `c0.null`."""
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, fields: Mapping[int, Field]) -> None:
+        """`fields` are by their numbers in the schema."""
         self._places: dict[str, _Place] = {}
         self._bands: dict[str, list[str]] = defaultdict(list)
         self._held_as: dict[str, np.dtype[Any]] = {}
@@ -41,7 +42,7 @@ class RecordType:
             shapes[name] = shape or (len(self._bands[name]),)
 
         add("key", "int64", "int64", ())
-        for n, field in enumerate(schema.fields):
+        for n, field in fields.items():
             if field.numeric:
                 add(f"c{n}", field.held_as, str(field.type), field.shape)
                 if field.nulls:

@@ -1,18 +1,16 @@
 """The `samples` layout: one tar member for each field of each sample."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from shardkit.errors import CorruptDataError, InputError
+from shardkit.errors import InputError
 from shardkit.format import tar
 from shardkit.format.block import RawBlock
 from shardkit.format.index import FileNames, Tag
 from shardkit.format.lengths import array_lengths
 from shardkit.format.limits import MAX_NAME_BYTES, MAX_SAMPLE_BYTES
-from shardkit.format.names import check_field, escape_key, escape_keys, split_name, unescape_key
-from shardkit.units import KiB
+from shardkit.format.names import check_field, escape_key, escape_keys
 
 Sample = dict[str, Any]
 """What readers return: `__key__` and the fields."""
@@ -29,8 +27,6 @@ class Record(NamedTuple):
 
 # Escaped and encoded, a character takes at most four bytes.
 _SAFE_NAME_LENGTH = MAX_NAME_BYTES // 4
-_LARGEST_SMALL_SAMPLE = 8 * KiB
-_DOT_IN_LAST_PART = re.compile(r"\.[^/\0]*\0")
 _check_field_once = lru_cache(maxsize=1024)(check_field)
 
 
@@ -92,53 +88,3 @@ def encode_samples(records: Sequence[Record]) -> RawBlock:
         has_samples=True,
         lengths=array_lengths(fields, field_names),
     )
-
-
-def decode_samples(raw: memoryview, count: int) -> list[Sample]:
-    """Return a block's samples. They share no memory with `raw`, which can be used again."""
-    try:
-        members = tar.members(raw, count)
-        small = len(raw) < count * _LARGEST_SMALL_SAMPLE
-        samples = (small and group_alike(raw, members, count)) or group_any(raw, members)
-    except ValueError as error:
-        raise CorruptDataError(f"a tar header is malformed ({error})") from None
-    if len(samples) != count:
-        raise CorruptDataError(f"it holds {len(samples):,} samples, expected {count:,}")
-    return samples
-
-
-def group_any(raw: memoryview, members: tar.Members) -> list[Sample]:
-    samples: list[Sample] = []
-    sample: Sample = {}
-    current = None
-    fields: dict[str, str] = {}  # One string for a field, not one for each sample.
-    for name, start, stop in zip(*members, strict=True):
-        stem, field = split_name(name)
-        if stem != current:
-            current, sample = stem, {"__key__": unescape_key(stem)}
-            samples.append(sample)
-        sample[fields.setdefault(field, field)] = raw[start:stop].tobytes()
-    return samples
-
-
-def group_alike(raw: memoryview, members: tar.Members, count: int) -> list[Sample] | None:
-    """Group a field at a time, or return None unless all the samples have the same fields."""
-    names, starts, stops = members
-    width, surplus = divmod(len(names), count)
-    if surplus or not width:
-        return None
-    fields = [split_name(name)[1] for name in names[:width]]
-    # All the names of one field in one string, so that no Python loop looks at any of them.
-    columns = ["\0".join(names[n::width]) + "\0" for n in range(width)]
-    stems = columns[0].replace(f".{fields[0]}\0", "\0")
-    expected = [stems.replace("\0", f".{field}\0") for field in fields]
-    if columns != expected or _DOT_IN_LAST_PART.search(stems):
-        return None
-    escaped = stems[:-1].split("\0")
-    keys = map(unescape_key, escaped) if "%" in stems else escaped
-    samples: list[Sample] = [{"__key__": key} for key in keys]
-    data = raw.tobytes()  # Slicing bytes is twice as fast as slicing a view and copying that.
-    for n, field in enumerate(fields):
-        for sample, start, stop in zip(samples, starts[n::width], stops[n::width], strict=True):
-            sample[field] = data[start:stop]
-    return samples

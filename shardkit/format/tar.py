@@ -128,6 +128,15 @@ def members_one_by_one(tar: memoryview) -> Members:
 
 
 def members_at_once(tar: memoryview) -> Members | None:
+    if (found := member_arrays(tar)) is None:
+        return None
+    names, starts, stops = found
+    return Members(b"\0".join(names).decode().split("\0"), starts.tolist(), stops.tolist())
+
+
+def member_arrays(
+    tar: memoryview,
+) -> tuple[list[bytes], NDArray[np.int64], NDArray[np.int64]] | None:
     """Find short-named members with array operations, or return None if there are others."""
     if len(tar) % RECORD:
         return None
@@ -142,9 +151,7 @@ def members_at_once(tar: memoryview) -> Members | None:
         return None
     names = records[at, :_NAME_BYTES].view(f"S{_NAME_BYTES}")[:, 0].tolist()
     starts = (at + 1) * RECORD
-    return Members(
-        b"\0".join(names).decode().split("\0"), starts.tolist(), (starts + sizes).tolist()
-    )
+    return names, starts, starts + sizes
 
 
 def _ustar(name: bytes, size: int, kind: bytes, prefix: bytes = b"") -> bytes:

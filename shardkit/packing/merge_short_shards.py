@@ -10,7 +10,8 @@ from shardkit.format import index
 from shardkit.format.block import RawBlock
 from shardkit.format.index import Keys
 from shardkit.format.manifest import ROWS_LAYOUT, ShardEntry
-from shardkit.format.samples import Record, decode_samples
+from shardkit.format.samples import Record
+from shardkit.format.samples_layout import decode_samples
 from shardkit.shards.reader import ShardReader
 from shardkit.sources.drafts import Draft, SampleDraft
 from shardkit.storage.store import Store

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from webdataset import DataPipeline, FluidInterface, autodecode, filters, handlers
@@ -146,6 +146,27 @@ class Stream(DataPipeline, FluidInterface):  # type: ignore[misc]
         chosen = [autodecode.ImageHandler(d) if isinstance(d, str) else d for d in decoders]
         values = source_of(self).config.view.units.layout.has_values
         stream: Self = self.map(Decoder(chosen, values, **options), handler=handler)
+        return stream
+
+    def decode_image(
+        self,
+        size: int,
+        *,
+        crop: Literal["center", "random"] = "center",
+        flip: bool = False,
+        field: str | None = None,
+        handler: Callable[[Exception], bool] = handlers.reraise_exception,
+    ) -> Self:
+        """Like `decode()`, but the picture becomes `image`: upright RGB bytes, 3 x size x size."""
+        require("torch", "PIL", purpose="Decoding an image")
+        from shardkit.reading.images import ImageStage, has_fast_decoder
+
+        if crop not in ("center", "random"):
+            raise UsageError(f"crop is {crop!r}, expected 'center' or 'random'.")
+        rest = Decoder([], source_of(self).config.view.units.layout.has_values, partial=True)
+        size, is_random = whole_number(size, "size", least=1), crop == "random"
+        stage = ImageStage(size, is_random, bool(flip), field, rest, has_fast_decoder())
+        stream: Self = (self.random_map if is_random or flip else self.map)(stage, handler)
         return stream
 
     def xdecode(self, *decoders: Any, **options: Any) -> Self:

@@ -7,16 +7,21 @@ from typing import Any, Self
 
 import numpy as np
 
+from shardkit.errors import CorruptDataError, StorageError
 from shardkit.format.manifest import Manifest, ShardEntry, fingerprint
+from shardkit.format.places import PlaceTable
+from shardkit.shards.lru import LruCache
 from shardkit.shards.ranges import Ranges, StoredRanges
 from shardkit.shards.reader import ShardReader
 from shardkit.storage.store import Store
 from shardkit.threads import ThreadPool
+from shardkit.units import KiB, MiB
 
 Wrapper = Callable[[Ranges, ShardEntry], Ranges]
 """Puts something between a shard's reader and its store: a cache, or memory."""
 
 _OPEN_SHARDS = 2048
+_PLACES_BYTES = 96 * MiB
 _REMOTE_THREADS, _LOCAL_THREADS = 16, 2
 
 
@@ -43,6 +48,7 @@ class Catalog:
             return ShardReader.open(store, entry, ranges)
 
         self.open = open_shard
+        self._places = LruCache[PlaceTable | None](_PLACES_BYTES)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Catalog, (self.store, self.manifest, self.wrappers)
@@ -52,6 +58,18 @@ class Catalog:
 
     def wrapped(self, wrapper: Wrapper) -> Self:
         return type(self)(self.store, self.manifest, (*self.wrappers, wrapper))
+
+    def places(self, shard: ShardReader) -> PlaceTable | None:
+        """Return None too if they cannot be had, since the blocks can be read without them."""
+
+        def load() -> tuple[PlaceTable | None, int]:
+            try:
+                table = shard.places()
+            except (CorruptDataError, StorageError):
+                table = None
+            return table, table.nbytes if table else KiB
+
+        return self._places.get(shard.name, load)
 
     def fingerprint(self, selection: bytes = b"", shards: int | None = None) -> str:
         """Name the content, or what it was when the dataset had only its first `shards`."""

@@ -14,7 +14,8 @@ from shardkit.format.manifest import ShardEntry
 from shardkit.memory import usable_memory
 from shardkit.shards.catalog import Catalog
 from shardkit.shards.counters import Counters
-from shardkit.shards.ranges import BlockUser, IndexPart, Ranges, Value
+from shardkit.shards.ranges import BlockUser, IndexPart, LocalBlock, Ranges, Value
+from shardkit.shards.reader import ShardReader
 from shardkit.shared_file import SharedFile
 from shardkit.threads import map_ahead
 from shardkit.units import format_size
@@ -37,6 +38,7 @@ def preload(catalog: Catalog) -> Catalog:
         for shard in opened:
             memory.offsets[shard.name] = (end + np.cumsum([0, *shard.blocks.raw_bytes])).tolist()
             end = memory.offsets[shard.name][-1]
+        list(pool.map(ShardReader.places, opened))
         runs = (
             (shard, range(len(shard.blocks))[first : first + _BLOCKS_A_REQUEST])
             for shard in opened
@@ -51,12 +53,12 @@ def preload(catalog: Catalog) -> Catalog:
 
 
 class _Memory:
-    """Every block, checked and uncompressed, and what it takes to open each shard."""
+    """Every block, checked and uncompressed, and what it takes of each index to read them."""
 
     def __init__(self) -> None:
         self.file = SharedFile()
         self.offsets: dict[str, list[int]] = {}
-        self.openings: dict[str, bytes] = {}
+        self.index_parts: dict[tuple[str, int], bytes] = {}
         self.is_full = False
         """Until then, blocks that are read come from the store and are written here."""
 
@@ -78,13 +80,15 @@ class _PreloadedRanges:
     name: str
 
     def read_index(self, part: IndexPart, decode: Callable[[memoryview], Value]) -> Value:
-        if part.number:
-            return self.inner.read_index(part, decode)
-        if self.memory.is_full:
-            return decode(memoryview(self.memory.openings[self.name]))
+        if kept := self.memory.index_parts.get((self.name, part.number)):
+            return decode(memoryview(kept))
         value, data = self.inner.read_index(part, lambda data: (decode(data), bytes(data)))
-        self.memory.openings[self.name] = data
+        if not self.memory.is_full:
+            self.memory.index_parts[self.name, part.number] = data
         return value
+
+    def locate(self, blocks: BlockTable, number: int) -> LocalBlock:
+        return LocalBlock(self.memory.file, self.memory.offsets[self.name][number], framed=False)
 
     def read_blocks(
         self, blocks: BlockTable, numbers: range, use: BlockUser[Value], counters: Counters

@@ -12,8 +12,11 @@ from shardkit.format.index import BlockTable
 from shardkit.format.manifest import ShardEntry
 from shardkit.format.span import Span
 from shardkit.memory import ThreadBuffer
-from shardkit.shards.counters import Counters
+from shardkit.shards.counters import Counters, Measure
+from shardkit.shards.open_files import OpenFile, open_shared
 from shardkit.shards.replacement import replacement_of
+from shardkit.shared_file import SharedFile
+from shardkit.storage.local import LocalStore
 from shardkit.storage.store import MissingObjectError, Store
 
 Value = TypeVar("Value")
@@ -32,6 +35,16 @@ class IndexPart(NamedTuple):
     description: str = "the index"
 
 
+class LocalBlock(NamedTuple):
+    """Where a block lies in a file of this machine. Its bytes are still to be checked."""
+
+    file: OpenFile | SharedFile
+    offset: int
+    framed: bool
+    """Whether it lies there in its zstd frame, rather than as plain tar."""
+    counts_as: Measure | None = None
+
+
 class Ranges(Protocol):
     def read_index(self, part: IndexPart, decode: Callable[[memoryview], Value]) -> Value:
         """Return `decode(bytes)`. It checks them, and raises CorruptDataError for wrong ones."""
@@ -40,6 +53,8 @@ class Ranges(Protocol):
         self, blocks: BlockTable, numbers: range, use: BlockUser[Value], counters: Counters
     ) -> Sequence[Value]:
         """Return `use(number, tar)` for neighbouring blocks, each checked first."""
+
+    def locate(self, blocks: BlockTable, number: int) -> LocalBlock | None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +65,7 @@ class StoredRanges:
     """What the manifest said of it, if a dataset is being read."""
 
     def read_index(self, part: IndexPart, decode: Callable[[memoryview], Value]) -> Value:
-        return self._fetch(part.description, part.span, decode, Counters())
+        return self.fetch(part.description, part.span, decode, Counters())
 
     def read_blocks(
         self, blocks: BlockTable, numbers: range, use: BlockUser[Value], counters: Counters
@@ -73,9 +88,18 @@ class StoredRanges:
                 results.append(use(number, raw))
             return results
 
-        return self._fetch(what, Span(start, end - start), decode, counters)
+        return self.fetch(what, Span(start, end - start), decode, counters)
 
-    def _fetch(
+    def locate(self, blocks: BlockTable, number: int) -> LocalBlock | None:
+        if isinstance(self.store, LocalStore) and (
+            file := open_shared(f"{self.store.url}/{self.name}")
+        ):
+            return LocalBlock(
+                file, blocks[number].stored.offset, blocks.compressed, "fetched_bytes"
+            )
+        return None
+
+    def fetch(
         self, what: str, span: Span, decode: Callable[[memoryview], Value], counters: Counters
     ) -> Value:
         """Return `decode(bytes)`, and put the shard's name on whatever is wrong with them."""

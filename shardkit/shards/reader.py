@@ -82,9 +82,6 @@ class ShardReader:
     def schema(self) -> dict[str, Any]:
         return self.section(index.SCHEMA, lambda data, _: dict(*index.decode_values(data)))
 
-    def places(self) -> PlaceTable | None:
-        return self.section(index.PLACES, PlaceTable) if self.has_places else None
-
     @property
     def has_places(self) -> bool:
         return index.PLACES in self.footer.sections
@@ -97,6 +94,9 @@ class ShardReader:
     def totals(self) -> dict[str, Lengths]:
         """Return those lengths summed by block, for the fields in which each sample has one."""
         return self.section(index.SCHEMA, decode_totals)
+
+    def places(self) -> PlaceTable | None:
+        return self.section(index.PLACES, PlaceTable) if self.has_places else None
 
     def section(self, name: str, decode: Callable[[memoryview, BlockTable], Value]) -> Value:
         """Return `decode(bytes, blocks)` for a section of the index, in one request."""

@@ -59,7 +59,7 @@ class DatasetSamples(Items):
         self._transforms = _transforms(dataset)
         self.in_processes = bool(options.fn) or self._transforms
         self._as_stored = not (self.in_processes or options.key_field or options.tag_field)
-        self.recipe += view.fingerprint()
+        self.recipe += view.content_fingerprint()
         blocks = BlockMap.of(view)
         self.fetched_bytes = int(blocks.mean_bytes.max(initial=0))
         self._windows = blocks.windows(options.seed) if options.shuffle else []

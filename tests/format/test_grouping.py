@@ -3,8 +3,8 @@
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from shardkit.format import tar
-from shardkit.format.samples import Record, encode_samples, group_alike, group_any
+from shardkit.format.samples import Record, encode_samples
+from shardkit.format.samples_layout import as_dicts, cut_alike, find_alike, group_any
 
 FIELDS = st.lists(
     st.sampled_from(["a", "b", "a.a", "b.a", "seg.png"]), min_size=1, max_size=3, unique=True
@@ -24,7 +24,6 @@ def test_grouping_by_field_equals_grouping_by_member(keys, usual, others):
     ]
     records = [Record(key, dict(rest)) for (_, key), *rest in (s.items() for s in expected)]
     raw = memoryview(encode_samples(records).tar)
-    members = tar.members_one_by_one(raw)
-    assert group_any(raw, members) == expected
-    alike = all(names == fields[0] for names in fields)
-    assert group_alike(raw, members, len(keys)) == (expected if alike else None)
+    assert as_dicts(group_any(raw, len(keys))) == expected
+    found, alike = find_alike(raw, len(keys)), all(names == fields[0] for names in fields)
+    assert (found and as_dicts(cut_alike(raw, found))) == (expected if alike else None)

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from shardkit import CorruptDataError
 from shardkit.format import tar
 from shardkit.format.names import escape_key, escape_keys, is_field, split_name, unescape_key
-from shardkit.format.samples import Record, decode_samples, encode_samples
+from shardkit.format.samples import Record, encode_samples
+from shardkit.format.samples_layout import decode_samples
 from shardkit.jobs.cat import tar_pieces
 from tests.support.small_datasets import files_in, numbered_samples, write_dataset
 

@@ -12,7 +12,8 @@ from shardkit.cli.app import app
 from shardkit.sources.options import PackOptions
 
 SIGNATURES = {
-    "Dataset": "url, *, cache_dir=None, cache_size='50GB', preload=False, storage_options=None",
+    "Dataset": "url, *, cache_dir=None, cache_size='50GB', preload=False, storage_options=None"
+    ", fields=None",
     "Dataset.folds": "self, k=5, *, group_by=None, stratify_by=None, seed=0",
     "Dataset.sample_keys": "self",
     "Dataset.sequences": "self, length, *, field='tokens.npy', method='concat', pad_id=0, "
@@ -27,6 +28,7 @@ SIGNATURES = {
     "Loader.stats": "self",
     "Stream": "dataset, *, shuffle=True, seed=0, shuffle_bytes='64MB', shuffle_shards=64, "
     "lanes=None, pad=True, rank=None, world_size=None, handler=Ellipsis",
+    "Stream.decode_image": "self, size, *, crop='center', flip=False, field=None, handler=Ellipsis",
     "Stream.get_batch": "self, size",
     "Stream.load_state_dict": "self, state",
     "Stream.random_map": "self, fn, handler=Ellipsis",

@@ -18,6 +18,7 @@ from shardkit.dataset.fetching import (
     SampleBuffer,
     block_requests,
     split_sorted,
+    wanted_blocks,
 )
 from shardkit.dataset.sequences.cells import Cells, plan_cells, selected_in
 from shardkit.dataset.sequences.documents import Documents, Locate
@@ -48,6 +49,7 @@ class TokenRows:
 
     tag_names: Sequence[str] = ()
     keeps_neighbours = True
+    variant = ""
 
     def __init__(
         self,
@@ -103,7 +105,8 @@ class TokenRows:
     def fetch(self, positions: Positions, context: FetchContext, epoch: int) -> PendingWindow:
         pieces = self._plan(positions, context)
         columns, fields = self.layout.outline(positions, pieces)
-        requests = list(block_requests(self.catalog, pieces.documents, context))
+        wanted = wanted_blocks(self.catalog, pieces.documents, context)
+        requests = block_requests(self.catalog, wanted, context)
         # Those whose index cannot be read, if the handler lets that pass, have no request.
         requested = np.zeros(len(pieces.rows), bool)
         for request in requests:

@@ -59,7 +59,7 @@ def precompute(
     digest = _digests_before_running.get(stamp.digest, stamp.digest)
     # Copies that were named without this may hold tags that disagree with their fields.
     tagged = b"tags follow fields" if view.units.tag_names else b""
-    name = hashlib.sha256(view.fingerprint().encode() + digest + tagged).hexdigest()
+    name = hashlib.sha256(view.content_fingerprint().encode() + digest + tagged).hexdigest()
     path = folder / f"{recipe.title}-{name[:32]}"
     if _samples_in(path) != len(view):
         with ExitStack() as stack:

@@ -23,7 +23,7 @@ class Stamp(NamedTuple):
 class _Digester(Digester):
     def known_parts(self, value: Any) -> list[object] | None:
         if isinstance(value, Dataset):
-            return [view_of(value).fingerprint()]
+            return [view_of(value).content_fingerprint()]
         return super().known_parts(value)
 
 

@@ -19,6 +19,7 @@ FILE_NAME = re.compile(r"[0-9a-f]{16}\.blocks")
 _OFFSET = struct.Struct("<q")
 # Versions that number the entries differently must not share a file.
 _LAYOUT_VERSION = 1
+_MOST_FILE_BYTES = 2**50
 
 
 def file_name(footer_checksum: str) -> str:
@@ -38,21 +39,27 @@ class CacheFile:
     def lock_number(self, entry: int) -> int:
         return 1 + (xxh3_64_intdigest(self.path.name.encode(), seed=entry) >> 2)
 
+    def offset_of(self, entry: int, descriptor: int) -> int:
+        """Return where an entry starts, or 0 if it is absent."""
+        with suppress(OSError, struct.error):
+            [offset] = _OFFSET.unpack(os.pread(descriptor, _OFFSET.size, entry * _OFFSET.size))
+            if self.table_bytes <= offset < _MOST_FILE_BYTES:
+                with suppress(OSError):
+                    os.utime(descriptor)  # Eviction goes by this time.
+                return int(offset)
+        return 0
+
     def read_into(self, entry: int, buffer: memoryview) -> bool:
         """Say whether `buffer` was filled. What it was filled with is still to be checked."""
         # Not mapped: it would be no faster for one block, a file cut short would kill the
         # process, and the bytes could change between their check and their use.
-        with suppress(OSError, struct.error):
+        with suppress(OSError):
             descriptor = os.open(self.path, os.O_RDONLY | os.O_NOFOLLOW)
             try:
-                [offset] = _OFFSET.unpack(os.pread(descriptor, _OFFSET.size, entry * _OFFSET.size))
-                if offset < self.table_bytes:
-                    return False
-                while buffer and (count := os.preadv(descriptor, [buffer], offset)):
+                offset = self.offset_of(entry, descriptor)
+                while offset and buffer and (count := os.preadv(descriptor, [buffer], offset)):
                     buffer, offset = buffer[count:], offset + count
-                with suppress(OSError):
-                    os.utime(descriptor)  # Eviction goes by this time.
-                return not buffer
+                return bool(offset) and not buffer
             finally:
                 os.close(descriptor)
         return False

@@ -19,7 +19,8 @@ from shardkit.shards.cache.files import CacheFile, file_name
 from shardkit.shards.cache.folder import LEAST_BUDGET_BYTES, CacheFolder
 from shardkit.shards.catalog import Catalog
 from shardkit.shards.counters import Counters
-from shardkit.shards.ranges import BlockUser, IndexPart, Ranges, Value
+from shardkit.shards.open_files import open_shared
+from shardkit.shards.ranges import BlockUser, IndexPart, LocalBlock, Ranges, Value
 from shardkit.units import format_size
 
 _FOLDER_NAME = "shardkit-cache"
@@ -99,3 +100,9 @@ class _CachedRanges:
                 for run in consecutive_runs(list(filter(missed, missing))):
                     self.inner.read_blocks(blocks, run, keep_and_use, counters)
         return [results[number] for number in numbers]
+
+    def locate(self, blocks: BlockTable, number: int) -> LocalBlock | None:
+        file = open_shared(self.file.path)
+        if file and (offset := self.file.offset_of(_FIRST_BLOCK + number, file.descriptor)):
+            return LocalBlock(file, offset, framed=False, counts_as="cache_hits")
+        return None

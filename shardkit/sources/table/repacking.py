@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import msgpack
 import numpy as np
@@ -35,7 +35,7 @@ class RepackedTable(RowSource[Positions]):
     kind = ITEMS
 
     def __init__(self, view: View, options: PackOptions, base: Manifest | None) -> None:
-        manifest = view.catalog.manifest
+        manifest = _as_read(view)
         self._view = view
         self._schema = schema = Schema.from_json(manifest.schema)
         self._vocabularies = manifest.source.get("vocabularies", {})
@@ -46,7 +46,7 @@ class RepackedTable(RowSource[Positions]):
         block_map = BlockMap.of(view)
         self._row_bytes = int(block_map.mean_bytes.max(initial=0))
         self.parts = block_map.windows(options.seed if options.shuffle else None)
-        self.stamp = view.fingerprint().encode()
+        self.stamp = view.content_fingerprint().encode()
         # The packer refuses to append rows to other samples, and says why.
         if base and base.layout == ROWS_LAYOUT:
             self.about = _appended(base, manifest)
@@ -58,7 +58,7 @@ class RepackedTable(RowSource[Positions]):
 
     def drafts(self, parts: Sequence[Positions], log: Log, seed: str | None) -> Iterator[Draft]:
         room = room_for_rows(self._schema, self._block_bytes)
-        layout = RowsLayout(self._schema)
+        layout = cast(RowsLayout, self._view.units.layout)
         for rows in blocks(self._rows(parts, layout, log), room, seed=None):
             yield RepackedRows(rows, self._schema, self._compressed)
 
@@ -137,6 +137,15 @@ class RepackedRows:
             return b"".join([msgpack.Packer().pack_array_header(len(values)), *values])
         order = np.asfortranarray if self.compressed else np.asarray
         return Numbers(order(values), self.rows.arrays.get(f"{member}.null"))
+
+
+def _as_read(view: View) -> Manifest:
+    """Return the manifest without the columns that `fields=` leaves out."""
+    manifest, schema = view.catalog.manifest, cast(RowsLayout, view.units.layout).schema
+    source, names = dict(manifest.source), {field.name for field in schema.fields}
+    if words := source.get("vocabularies"):
+        source["vocabularies"] = {name: words[name] for name in words if name in names}
+    return replace(manifest, schema=schema.to_json(), source=source)
 
 
 def _check_options(options: PackOptions, schema: Schema) -> None:
