@@ -63,7 +63,7 @@ _shards, _labels, _records, _tables, _rasters = (
 @_labels("--class-field", metavar="NAME", help="The column or JSON key that holds the class.")
 @_labels("--classes", metavar="FILE", help="The class names in order, one a line.")
 @_labels("--like", metavar="DATASET", help="Take classes, codes, types and bands from this one.")
-@_records("--key-field", metavar="NAME", help="The column or JSON key to use as key.")
+@_records("--key-field", metavar="NAME", help="The column with the key, or the file's name.")
 @_records("--tag-field", metavar="NAME", multiple=True, help="One to keep as a tag. May repeat.")
 @_records("--encoding", metavar="NAME", help="The text's encoding, if not detected.")
 @_tables("--stack", metavar="NAME=COLUMNS", multiple=True, help="Join into one matrix: 'x=f*'.")

@@ -16,7 +16,7 @@ from shardkit.sources.file_samples import (
 )
 from shardkit.sources.inputs import Inputs, first_few, is_documentation, warn_of_left_out
 from shardkit.sources.labels.labeller import Labeller
-from shardkit.sources.labels.paths import LabelPaths, is_metadata, may_hold_labels
+from shardkit.sources.labels.paths import LabelPaths, is_metadata, likeliest_labels, may_hold_labels
 from shardkit.sources.options import PackOptions
 from shardkit.sources.parallel_folders import are_parts, check_class_folders
 from shardkit.sources.protocols import Request, Source
@@ -100,7 +100,7 @@ def _no_image(inputs: Inputs) -> InputError:
 
 
 def _warn_of_strays(names: Sequence[str], inputs: Inputs, labeller: Labeller) -> None:
-    labels = None if labeller.records else next(filter(may_hold_labels, names), None)
+    labels = None if labeller.records else likeliest_labels(names)
     advice = labels and f"For labels, pass --labels {shlex.quote(f'{inputs.store.url}/{labels}')}."
     warn_of_left_out(names, "belonging to no image (--from files keeps them)", advice)
 

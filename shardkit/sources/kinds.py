@@ -86,14 +86,14 @@ def choose_kind(inputs: Inputs, options: PackOptions, progress: Progress) -> str
         return options.from_
     reasons = ((name, _load(name).recognise(inputs, options)) for name in _MODULES)
     name, reason = next((name, reason) for name, reason in reasons if reason)
-    check_options(name, options)
-    if name == "table":
-        hf.advise_for_table(inputs)
     if name == "raster" and any(path.lower().endswith(RECORD_SUFFIXES) for path in options.labels):
         raise UsageError(
             "This input is packed as raster, whose --labels are rasters too. For a label from each "
             "row of a file, pass --from images, or --from files for arrays."
         )
+    check_options(name, options)
+    if name == "table":
+        hf.advise_for_table(inputs)
     progress.note(f"Packing as {name}: {reason}. Pass --from to choose otherwise.")
     return name
 

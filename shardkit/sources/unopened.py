@@ -10,6 +10,7 @@ from shardkit.errors import warn
 from shardkit.sources.file_samples import FileSamples
 from shardkit.sources.inputs import InputFile, is_documentation
 from shardkit.sources.jsonl.parts import first_records
+from shardkit.sources.labels.paths import likeliest_labels
 
 _AS_JSONL = "For a sample a record, pass --from jsonl"
 _COMPRESSED = r"\.(gz|gzip|zst|zstd)"
@@ -66,4 +67,4 @@ def _label_file(samples: FileSamples, candidates: Sequence[str]) -> str | None:
     suffixes = Counter(samples.split(name)[1] for name in candidates)
     in_all = Counter(samples.split(name)[1] for _, name in samples.with_fields(suffixes))
     rare = {suffix for suffix, count in suffixes.items() if count == in_all[suffix]}
-    return next((name for name in candidates if samples.split(name)[1] in rare), None)
+    return likeliest_labels(name for name in candidates if samples.split(name)[1] in rare)

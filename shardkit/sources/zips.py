@@ -87,12 +87,13 @@ def _below(members: Members, folder: str) -> Members:
 
 
 def _as_member(path: str, members: Members, file: InputFile) -> str:
-    """Return a path inside a zip, with a slash if it is a folder."""
-    path = posixpath.normpath(path)
-    if path in members:
-        return path
-    if any(name.startswith(path + "/") for name in members):
-        return path + "/"
+    """Find a path in a zip or in the one folder that it holds. A folder's gets a slash."""
+    for start in ("", _held_folder(members)):
+        whole = posixpath.normpath(start + path)
+        if whole in members:
+            return whole
+        if any(name.startswith(whole + "/") for name in members):
+            return whole + "/"
     tops = sorted({name.partition("/")[0] for name in members})
     raise InputError(f"{file.url} holds no {path}. At its top are: {first_few(tops, 5)}.")
 

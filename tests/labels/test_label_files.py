@@ -200,7 +200,7 @@ def test_unpack_gives_the_files_and_their_records_back():
 
 def test_tiffs_stay_rasters_unless_they_are_called_images():
     with pytest.raises(shardkit.InputError, match=r"packed as raster.*--from images"):
-        pack("file_name,label\n1,x\n", ["1.tif"], class_field=None)
+        pack("file_name,label\n1,x\n", ["1.tif"])
     pack("file_name,label\n1,x\n", ["1.tif"], from_="images")
     assert by_key("out")["1"]["tif"] == b"1.tif"
 
@@ -256,7 +256,9 @@ def test_metadata_may_list_files_that_were_not_downloaded():
 @pytest.mark.parametrize("folder", ["", "cat/"])
 @pytest.mark.parametrize("name", ["Ann's labels.csv", "train.parquet", "annotations.json"])
 def test_another_label_file_gets_a_warning_whose_flag_can_be_pasted(tmp_path, folder, name):
-    write_files(HERE / "in", [name, *(f"{folder}{n}.jpg" for n in range(4))])
+    write_files(
+        HERE / "in", [name, "sample_submission.csv", *(f"{folder}{n}.jpg" for n in range(4))]
+    )
     with pytest.warns(UserWarning, match="--labels") as warned:
         shardkit.pack("in", "out")
     assert f"--labels {shlex.quote(str(tmp_path / 'in' / name))}" in str(warned[0].message)

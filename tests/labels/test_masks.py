@@ -17,14 +17,14 @@ HERE = Path()
         ("set/rgb", "set/gt", ""),
         ("set", "set/gt", "rgb/"),
         ("set/rgb", "set/gt/*", ""),
-        ("set.zip/rgb", "set.zip/gt", ""),
+        ("set.zip/rgb", "set.zip/set/gt", ""),
         ("set.zip", "set.zip/gt", "rgb/"),
     ],
 )
 def test_masks_are_matched_by_stem_and_kept_byte_for_byte(source, labels, prefix):
     names = ["rgb/1.jpg", "rgb/v1.2.jpg", "gt/1.png", "gt/v1.2.BMP"]
     write_files(HERE / "set", names)
-    write_zip("set.zip", names)
+    write_zip("set.zip", {f"set/{name}": name for name in names})
     shardkit.pack(source, "out", labels=labels)
     assert by_key("out") == {
         prefix + "1": {"jpg": b"rgb/1.jpg", "label.png": b"gt/1.png"},

@@ -70,6 +70,11 @@ def may_hold_labels(name: str) -> bool:
     return name.endswith(RECORD_SUFFIXES) or bool(_LABEL_WORD.search(name))
 
 
+def likeliest_labels(names: Iterable[str]) -> str | None:
+    """Return the file to suggest for --labels, which is not Kaggle's sample_submission.csv."""
+    return min(filter(may_hold_labels, names), key=lambda name: "submission" in name, default=None)
+
+
 def is_metadata(name: str) -> bool:
     return name.rpartition("/")[2] in METADATA_NAMES
 
