@@ -15,7 +15,7 @@ from shardkit.format.publish_state import STAGED_NAME, STATE_NAME
 from shardkit.shards.replacement import unfinished_swap
 from shardkit.storage.local import LocalStore
 from shardkit.storage.opening import StorageOptions, Url, open_object, open_store
-from shardkit.storage.store import FileStore, Store
+from shardkit.storage.store import Store
 from shardkit.transfer.publish.folder_lock import LOCK_NAME
 
 _FIRST_SHARDS = ("shard-000000.tar.zst", "shard-000000.tar")
@@ -66,10 +66,13 @@ def locate(path: Url, url: Url, storage_options: StorageOptions) -> tuple[Invent
     """Pair PATH with its store. As with `cp`, a file goes into a URL that is a folder."""
     store = open_store(url, storage_options)
     source = _scan(_local_path(path))
-    if source.is_folder or _is_folder(os.fspath(url), store):
+    if source.is_folder or _is_spelled_as_folder(os.fspath(url)):
         return source, store
-    store, name = open_object(url, storage_options)
-    return replace(source, plain_files=[replace(source.plain_files[0], name=name)]), store
+    parent, name = open_object(url, storage_options)
+    # In a bucket, a name can be both an object and a prefix. Then it means the object.
+    if store.is_folder("") and not parent.stat(name):
+        return source, store
+    return replace(source, plain_files=[replace(source.plain_files[0], name=name)]), parent
 
 
 @contextmanager
@@ -90,11 +93,9 @@ def _local_path(path: Url) -> Path:
     return store.folder
 
 
-def _is_folder(url: str, store: Store) -> bool:
+def _is_spelled_as_folder(url: str) -> bool:
     _, has_scheme, rest = url.partition("://")
-    if url.endswith("/") or (has_scheme and "/" not in rest):
-        return True
-    return isinstance(store, FileStore) and store.is_folder("")
+    return url.endswith("/") or bool(has_scheme and "/" not in rest)
 
 
 def _scan(path: Path) -> Inventory:

@@ -12,7 +12,7 @@ from typing import Self
 from shardkit.errors import StorageError
 from shardkit.progress import SILENT, Progress
 from shardkit.storage.conditions import UNCONDITIONAL, ConditionFailedError
-from shardkit.storage.store import FileStore, ObjectInfo, Store
+from shardkit.storage.store import FileStore, ObjectInfo, ObjectStore, Store
 from shardkit.threads import ThreadPool, usable_cores
 from shardkit.transfer.inventory import SourceFile
 from shardkit.transfer.journal import UploadJournal
@@ -24,6 +24,7 @@ from shardkit.transfer.snapshot import FileChanged, Snapshot, StartAgain
 from shardkit.transfer.target import Target
 from shardkit.transfer.tasks import run_all
 from shardkit.transfer.to_files import FileTarget
+from shardkit.transfer.to_object_store import ObjectStoreTarget
 from shardkit.units import GB, format_size
 
 _MOST_TRIES = 5
@@ -194,6 +195,8 @@ def send_shard(store: Store, shard: SourceFile, fence: Fence) -> None:
 def _target(
     store: Store, journal: UploadJournal, fetcher: Fetcher, options: UploadOptions
 ) -> Target:
+    if isinstance(store, ObjectStore):
+        return ObjectStoreTarget(store)
     if isinstance(store, FileStore):
         return FileTarget(store, journal, fetcher)
     # Imported here, so that a copy to a disk loads no boto3.

@@ -66,6 +66,7 @@ class S3Target(Target):
         self._hashing = threading.Semaphore(usable_cores())
         # Not every store checks Content-MD5. Where ETags are MD5s, we can check in its place.
         self._etags_are_md5: bool | None = None
+        self._part_etags_are_md5: bool | None = None  # On some stores only those of PUTs are.
 
     def check(self, files: Sequence[SourceFile]) -> None:
         for file in files:
@@ -114,10 +115,7 @@ class S3Target(Target):
         if is_md5(etag, md5):
             self._etags_are_md5 = True
         elif self._etags_are_md5 is not False:
-            if not self._fetcher.holds(name, size, snapshot.sha256):
-                if self._has_digest(snapshot):  # The next run would take it for sound.
-                    self._store.delete_if(name, replace(condition, absent=False, version=None))
-                raise StartAgain("the store accepted it, and does not hold it")
+            self._check_by_reading(snapshot, condition)
             self._etags_are_md5 = False
 
     def _resume_or_create(self, snapshot: Snapshot, plan: PartPlan) -> _Multipart:
@@ -176,7 +174,7 @@ class S3Target(Target):
             sent = send(multipart, multipart.plan.numbers)
             for _ in range(_MOST_RESENDS):
                 garbled = [r.number for r in sent.values() if not r.etag_is_md5]
-                if not (garbled and self._etags_are_md5):
+                if not (garbled and self._part_etags_are_md5):
                     break
                 sent |= send(replace(multipart, held=()), garbled)
             else:
@@ -189,6 +187,9 @@ class S3Target(Target):
         self._complete(multipart, etags, condition)
         if not multipart.noted and not self._has_digest(snapshot):
             raise StartAgain("the open upload was begun for other content")
+        if self._etags_are_md5 and self._part_etags_are_md5 is None:  # Opaque, or all garbled.
+            self._check_by_reading(snapshot, condition)
+            self._part_etags_are_md5 = False
 
     def _send_part(
         self, multipart: _Multipart, snapshot: Snapshot, outflow: Outflow, number: int
@@ -206,7 +207,7 @@ class S3Target(Target):
             self._journal.sent_part(multipart.upload.id, number, etag)
             outflow.accepted(span.size)
         if is_md5(etag, md5):
-            self._etags_are_md5 = True
+            self._part_etags_are_md5 = True
         return _SentPart(number, etag, is_md5(etag, md5))
 
     def _complete(self, multipart: _Multipart, etags: dict[int, str], condition: Condition) -> None:
@@ -219,6 +220,13 @@ class S3Target(Target):
             if {part.etag for part in multipart.held} >= set(etags.values()):
                 self._abort(multipart.upload)  # It lists parts that it will not join.
             raise
+
+    def _check_by_reading(self, snapshot: Snapshot, condition: Condition) -> None:
+        name = snapshot.name
+        if not self._fetcher.holds(name, snapshot.size, snapshot.sha256):
+            if self._has_digest(snapshot):  # The next run would take it for sound.
+                self._store.delete_if(name, replace(condition, absent=False, version=None))
+            raise StartAgain("the store accepted it, and does not hold it")
 
     def _has_digest(self, snapshot: Snapshot) -> bool:
         found = self._store.stat(snapshot.name)

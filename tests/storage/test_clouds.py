@@ -5,9 +5,11 @@ import hashlib
 import random
 import socket
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
+import shardkit
 from shardkit.errors import StorageError
 from shardkit.storage.conditions import Condition, ConditionFailedError, Versioned
 from shardkit.storage.fsspec_stores import cloud as cloud_store
@@ -88,6 +90,21 @@ def test_an_upload_in_parts_survives_faults_in_any_part(after, cloud, small_part
         cloud.proxy.inject(fault, on="put", after=after)
         store.write(f"a{number}", DATA)
         assert store.read(f"a{number}", 10**9) == DATA, fault
+
+
+def test_an_upload_is_one_checked_write_under_the_final_name(cloud, tmp_path):
+    (tmp_path / "model.pt").write_bytes(DATA)
+    upload = partial(shardkit.upload, tmp_path / "model.pt", f"{cloud.url}/")
+    cloud.proxy.inject(FlipRequest(), on="put")
+    upload(storage_options=cloud.options)
+    changes = [r for r in cloud.proxy.requests if r.method not in ("GET", "HEAD")]
+    assert [r.status for r in changes if r.request_bytes >= len(DATA)] in ([400, 200], [400, 201])
+    assert not any(r.method == "DELETE" or "partial" in r.target for r in changes)
+    assert cloud.open().read("model.pt", 10**9) == DATA
+
+    cloud.proxy.reset()
+    assert upload(storage_options=cloud.options).skipped_files == 1
+    assert sum(request.reply_bytes for request in cloud.proxy.requests) < 10_000
 
 
 def test_a_damaged_write_leaves_the_old_object(cloud):

@@ -20,7 +20,7 @@ from tests.support.command import run
 from tests.support.reads import read_range, streams_numbered_samples
 from tests.support.s3 import allow_everyone_to_get, on_minio, on_moto
 from tests.support.web import ranged, web_server
-from tools.faults import Refuse, Reply
+from tools.faults import OpaqueETags, Refuse, Reply
 from tools.local_s3 import KEY, SECRET
 
 
@@ -197,6 +197,17 @@ def test_encryption_and_storage_class_reach_every_way_to_write(bucket, s3_client
         found = s3_client.head_object(Bucket=store.bucket, Key=name)
         settings = [found[key] for key in ("ServerSideEncryption", "SSEKMSKeyId", "StorageClass")]
         assert settings == ["aws:kms", "my-key", "STANDARD_IA"]
+
+
+def test_parts_with_opaque_etags_are_sent_once_where_puts_have_md5s(bucket, proxy, tmp_path):
+    proxy.inject(OpaqueETags(), on="part complete list_parts", times=None)
+    (tmp_path / "a").write_bytes(b"small")
+    for name in ("b", "c"):
+        (tmp_path / name).write_bytes(name.encode() * 6 * 2**20)
+    shardkit.upload(tmp_path, bucket, part_size="5MiB", threads=1)
+    assert len(proxy.seen("part")) == 4
+    assert {request.key for request in proxy.seen("get")} & {"b", "c"} == {"b"}
+    assert shardkit.verify(bucket, against=tmp_path).ok
 
 
 @on_moto

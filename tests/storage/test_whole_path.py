@@ -7,6 +7,9 @@ from tests.support.s3 import DEFAULT_SERVER
 from tests.support.small_datasets import numbered_samples
 from tests.support.web import ranged, web_server
 
+# The emulator of Cloud Storage ignores preconditions.
+pytestmark = pytest.mark.filterwarnings("ignore:The store of gs.*conditional writes")
+
 on_each_remote_store = pytest.mark.parametrize(
     "location", [DEFAULT_SERVER, "gcs", "azure", "sftp", "ftp"], indirect=True
 )
@@ -40,9 +43,21 @@ def test_upload_verify_stream_and_replace(location, packed, tmp_path):
 @on_each_remote_store
 def test_pack_into_a_store_and_out_of_it(location, packed, tmp_path):
     url, options = location.url, {"storage_options": location.options}
-    shardkit.pack(packed, url, shard_size="50kB", **options)
+    shardkit.pack(packed, url, **options)
     assert shardkit.verify(url, **options).ok
     assert shardkit.pack(url, tmp_path / "back", **options).samples == 60
+
+
+@pytest.mark.parametrize("location", [DEFAULT_SERVER, "gcs", "azure", "memory"], indirect=True)
+def test_a_file_goes_inside_a_prefix_that_holds_objects(location, tmp_path):
+    store, options = location.open(), {"storage_options": location.options}
+    store.write("photos/cat.jpg", b"cat")
+    (notes := tmp_path / "notes.txt").write_text("notes")
+    for name in ("photos", "photo", "photo"):
+        shardkit.upload(notes, f"{location.url}/{name}", **options)
+        assert shardkit.verify(f"{location.url}/{name}", against=notes, **options).ok
+    names = sorted(found.name for found in store.list())
+    assert names == ["photo", "photos/cat.jpg", "photos/notes.txt"]
 
 
 def test_verify_and_stream_over_http(packed):

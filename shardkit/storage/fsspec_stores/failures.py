@@ -105,5 +105,6 @@ def _is_any(error: BaseException, class_names: set[str]) -> bool:
 
 
 def _problem(error: BaseException) -> str:
-    text = " ".join(without_secrets(str(error)).split())
+    # Azure's client adds the whole reply, which says the same again.
+    text = " ".join(without_secrets(str(error)).partition("\nContent: ")[0].split())
     return text[:_MOST_QUOTED_CHARACTERS].rstrip(".") or type(error).__name__

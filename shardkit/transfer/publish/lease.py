@@ -14,7 +14,7 @@ from shardkit.format.publish_state import STATE_NAME, PublishState
 from shardkit.progress import Progress
 from shardkit.storage.conditions import Condition, ConditionFailedError
 from shardkit.storage.retry import GaveUpError
-from shardkit.storage.store import FileStore, Store
+from shardkit.storage.store import Store
 from shardkit.threads import ThreadPool, pause
 from shardkit.transfer.publish.fence import (
     Fence,
@@ -62,7 +62,7 @@ class Lease:
         """What the last writer left."""
         self._location, self._prefix = location, location.prefix
         self._is_locked, self._is_intact = is_locked, is_intact
-        self._conditional = not isinstance(location.store, FileStore)
+        self._conditional = location.store.conditional_writes
         self._times = TIMES
         self._stored: StoredState | None = None
         self._renewed_at = 0.0
