@@ -4,10 +4,12 @@ import os
 
 import pytest
 
+import shardkit
 from shardkit import cgroups
 from shardkit.memory import usable_memory
 from shardkit.sources.options import PackOptions
 from shardkit.threads import usable_cores
+from tests.support.small_datasets import numbered_samples, write_dataset
 
 HOST_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 V1 = "4:memory:/docker/abc\n3:cpu,cpuacct:/docker/abc\n0::/\n"
@@ -50,6 +52,13 @@ def container(tmp_path, monkeypatch):
 def test_the_lowest_limit_holds(container, membership, limits, cores, memory):
     container(membership, limits)
     assert (usable_cores(), usable_memory()) == (cores, memory)
+
+
+def test_preload_refuses_what_the_container_cannot_hold(container, tmp_path):
+    write_dataset(tmp_path / "data", numbered_samples())
+    container("0::/\n", {"memory.max": "100000\n"})
+    with pytest.raises(shardkit.InputError, match=r"100\.0 kB of memory"):
+        shardkit.Dataset(tmp_path / "data", preload=True)
 
 
 def test_pack_starts_a_worker_for_each_allowed_core(container):
