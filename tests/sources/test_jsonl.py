@@ -192,6 +192,37 @@ def test_a_list_inside_one_object_gets_a_warning(folder):
         assert pack(folder, b'{"data": [{"a": 1}, {"a": 2}]}', "a.json").samples == 1
 
 
+ITEMS = [json.dumps({"n": n, "text": "x" * 999}) for n in range(1500)]
+
+
+@pytest.mark.parametrize("opening", ['{"rows": [\n', '{"v": 1,\r\n "rows": [', '{"rows":\n['])
+def test_a_document_of_any_size_may_span_lines(folder, out, opening):
+    text = opening + ",\n".join(ITEMS) + "]}"
+    with pytest.warns(ShardkitWarning, match="single record.*'rows'"):
+        pack(folder, text.encode(), "a.json")
+    assert by_key(out) == {"a/0": {"json": text.encode()}}
+
+
+def test_an_error_deep_in_a_document_is_placed_there(folder):
+    with pytest.raises(InputError, match="line 1501, column 1023"):
+        pack(folder, ('{"rows": [\n' + ",\n".join(ITEMS) + "}}").encode())
+
+
+def test_a_first_line_that_is_cut_off_spoils_no_other(folder):
+    with pytest.warns(ShardkitWarning, match="Skipped 1"):
+        assert pack(folder, b'{"a": [1,\n' + DATA, skip_bad=True).samples == 3
+
+
+@pytest.mark.parametrize("form", ["[%s1]\n1", '{"a": [%s1]}', '[{"a": [%s1]}]'])
+def test_millions_of_empty_arrays_in_a_record_are_refused(folder, form):
+    with pytest.raises(InputError, match=r"line 1, .*limit of 1,000,000 arrays"):
+        pack(folder, (form % ("[],{}," * 1_500_000)).encode())
+
+
+def test_brackets_in_text_are_no_arrays(folder):
+    assert pack(folder, json.dumps({"code": '"[]' * 1_100_000}).encode()).samples == 1
+
+
 def pieces(data, size):
     return [data[at : at + size] for at in range(0, len(data), size)]
 

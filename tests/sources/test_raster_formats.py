@@ -227,6 +227,7 @@ def test_no_file_makes_gdal_fetch_a_url(folder, out):
         for name in ("v.vrt", "v.tif"):
             with pytest.raises(InputError, match="is a VRT"):
                 shardkit.pack(folder / name, out, from_="raster")
+        warnings.filterwarnings("ignore", ".*/s.tif has a validity mask")
         pam = f"<PAMDataset><SRS>{url}</SRS></PAMDataset>".encode()
         write_files(folder, {"s.tif.aux.xml": pam})
         more = f"map info = {{UTM,1,1,0,0,1,1,33,North}}\ncoordinate system string = {{{url}}}\n"
@@ -243,6 +244,7 @@ def test_no_file_makes_gdal_fetch_a_url(folder, out):
 
 def test_the_public_samples(public_samples, expected, out):
     warnings.filterwarnings("ignore", ".*corn-kernel.* gives no byte order")
+    warnings.filterwarnings("ignore", ".*goes.tif has a validity mask")
     checked = 0
     for name, entry in expected.items():
         if not name.startswith("rasters/"):

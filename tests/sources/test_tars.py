@@ -209,3 +209,21 @@ def test_the_public_samples(public_samples, expected, out, name):
     assert [keys(out)[0], keys(out)[-1]] == [facts["first_key"], facts["last_key"]]
     assert Counter(field for each in samples.values() for field in each) == facts["field_counts"]
     assert sum(len(b"".join(each.values())) for each in samples.values()) == facts["payload_bytes"]
+
+
+@pytest.mark.parametrize(
+    ("names", "samples"),
+    [
+        (["cat.0.jpg", "cat.1.jpg", "dog.0.jpg", "dog.1.jpg"], 2),
+        (["scans/2024.01.05.png", "scans/2024.01.06.png"], 1),
+        (["a_jpg.rf.c0ffee.jpg", "b_jpg.rf.decade.jpg"], 2),
+    ],
+)
+def test_names_with_dots_are_grouped_as_webdataset_does_with_a_warning(folder, out, names, samples):
+    with pytest.warns(ShardkitWarning, match="ends a key at the first dot"):
+        assert shardkit.pack(write_files(folder, {"a.tar": tar(*names)}), out).samples == samples
+
+
+def test_fields_with_dots_get_no_warning(folder, out):
+    names = [f"{key}.{field}" for key in "ab" for field in ("cam0.jpg", "3d.npy", "txt.gz")]
+    assert shardkit.pack(write_files(folder, {"a.tar": tar(*names)}), out).samples == 2

@@ -8,6 +8,9 @@ from typing import Any
 from shardkit.sources.jsonl import parsing
 from shardkit.sources.jsonl.parsing import MAX_RECORD_BYTES, BadRecord, ParsedRecord, scan
 
+_LONG_LINE_BYTES = parsing.MAX_TINY_CONTAINERS
+"""A line this long is measured before it is parsed."""
+
 
 def line_values(chunks: Iterable[bytes], first_line: int) -> Iterator[ParsedRecord]:
     number = first_line - 1
@@ -20,7 +23,7 @@ def line_values(chunks: Iterable[bytes], first_line: int) -> Iterator[ParsedReco
             number += 1
             try:
                 text = line.decode()
-                value, end = scan(text, 0)
+                value, end = scan(text, 0) if len(line) < _LONG_LINE_BYTES else (None, -1)
                 is_clean = end == len(text) and not parsing.may_be_too_deep(line)
             except parsing.SCAN_ERRORS:
                 is_clean = False
@@ -41,6 +44,8 @@ def parse_line(line: bytes) -> Any:
         text = line.decode("utf-8-sig").rstrip(" \t")
     except UnicodeDecodeError as error:
         return BadRecord(parsing.NOT_DECODED, len(error.object[: error.start].decode()) + 1)
+    if parsing.is_too_dense(text):
+        return parsing.TOO_DENSE
     start = len(text) - len(text.lstrip(" \t"))
     try:
         value, end = scan(text, start)

@@ -105,6 +105,8 @@ class _TextCursor:
         ahead = len(self._text) - self._at
         if ahead > MAX_RECORD_BYTES + _LONGEST_TOKEN:
             raise _Unrecoverable(parsing.TOO_LONG.reason, self._at)
+        if parsing.is_too_dense(self._text[self._at :]):
+            raise _Unrecoverable(parsing.TOO_DENSE.reason, self._at)
         more, wanted = [], min(ahead, MAX_RECORD_BYTES - ahead)
         for text in self._texts:
             more.append(text)

@@ -1,6 +1,7 @@
 """Checking that a record is JSON within the limits, and saying where it is not."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,11 @@ from shardkit.units import MiB
 
 MAX_RECORD_BYTES = 64 * MiB
 MAX_NESTING = 256
+MAX_TINY_CONTAINERS = 1_000_000
+"""Parsed, an array or object takes some 70 bytes, however short its text is."""
 
+_TINY_BYTES = 8
+_STRING = re.compile(r'"(?>[^"\\]++|\\.)*+"?')
 _NOT_JSON = {
     **dict.fromkeys(["//", "/*", "#"], "a comment"),
     **dict.fromkeys(["'", "None", "True", "False"], "Python's repr; write with json.dumps"),
@@ -35,6 +40,10 @@ class BadRecord:
 
 TOO_LONG = BadRecord(f"the record is longer than the limit of {MAX_RECORD_BYTES // MiB} MiB")
 TOO_DEEP = BadRecord(f"the record is nested deeper than the limit of {MAX_NESTING} levels")
+TOO_DENSE = BadRecord(
+    f"the record passes the limit of {MAX_TINY_CONTAINERS:,} arrays and objects that are nearly "
+    "empty, which would take too much memory"
+)
 NOT_DECODED = (
     "a character is in another encoding than the file is read in, which is UTF-8 unless "
     "--encoding names one, such as cp1252 or gbk"
@@ -68,6 +77,16 @@ def unexpected(expected: str, text: str, position: int) -> str:
     cause = next((f" ({name})" for start, name in _NOT_JSON.items() if found.startswith(start)), "")
     shown = repr(found) if found else "the end"
     return f"this is not JSON: expected {expected}, found {shown}{cause}"
+
+
+def count_openings(text: str) -> int:
+    return text.count("[") + text.count("{")
+
+
+def is_too_dense(text: str) -> bool:
+    """Whether parsing a record, or the start of one, would take many times its size in memory."""
+    most = max(MAX_TINY_CONTAINERS, len(text) // _TINY_BYTES)
+    return count_openings(text) > most and count_openings(_STRING.sub("", text)) > most
 
 
 def is_too_deep(data: bytes, value: Any) -> bool:

@@ -12,7 +12,7 @@ from shardkit.sources.compressed import check_whole, is_compressed, read_head
 from shardkit.sources.inputs import InputFile
 from shardkit.sources.jsonl.lines import line_values, lines_of, parse_line, split_lines, trimmed
 from shardkit.sources.jsonl.multiline import multiline_values
-from shardkit.sources.jsonl.parsing import BadRecord, ParsedRecord
+from shardkit.sources.jsonl.parsing import TOO_DENSE, BadRecord, ParsedRecord
 from shardkit.sources.options import PackOptions
 from shardkit.sources.protocols import Log
 from shardkit.sources.text import UTF8, declared_encoding, open_text
@@ -97,7 +97,9 @@ def _layout(indented: JsonPart) -> JsonLayout:
     lines = (line for batch in batches for line in map(trimmed, batch or ()) if line)
     first = next(lines, b"")  # Empty also if it is too long.
     if (first or next(indented.chunks(log)).lstrip()).startswith(b"["):
-        is_record = next(lines, None) and type(parse_line(first)) is not BadRecord
+        if not next(lines, None):
+            return JsonLayout.ARRAY
+        is_record = (value := parse_line(first)) is TOO_DENSE or type(value) is not BadRecord
         return JsonLayout.LINES if is_record else JsonLayout.ARRAY
     if first == b"{":
         return JsonLayout.INDENTED

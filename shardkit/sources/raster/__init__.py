@@ -6,6 +6,7 @@ from dataclasses import replace
 from shardkit.errors import InputError
 from shardkit.format.samples import Record
 from shardkit.sources.protocols import About, Log, OrderedSource, Request
+from shardkit.sources.raster.band_checks import model_scene
 from shardkit.sources.raster.grid import Grid
 from shardkit.sources.raster.manifest_entry import manifest_entry, summary
 from shardkit.sources.raster.open_scenes import open_scenes
@@ -19,6 +20,10 @@ __all__ = ["open_source", "recognise"]
 def open_source(request: Request) -> "RasterSamples":
     options, grid = request.options, Grid.of(request.options)
     before = request.base.source if request.base else {}
+    like = model_scene(request.like) if request.like else None
+    if like and not options.drop_bands:
+        dropped = tuple(map(str, like.get("dropped_bands") or ()))
+        request = replace(request, options=replace(options, drop_bands=dropped))
     scenes, stamp = open_scenes(request, grid, [each["name"] for each in before.get("scenes", ())])
     tiles = before.get("tiles", 0)
     if grid:
@@ -28,7 +33,7 @@ def open_source(request: Request) -> "RasterSamples":
     regions = [each for scene in scenes for each in regions_of(scene, grid, not options.shuffle)]
     source = RasterSamples(regions, stamp, grid, options.seed if options.shuffle else None)
     source.about = About(
-        metadata=manifest_entry(scenes, grid, tiles, before if "scenes" in before else {}),
+        metadata=manifest_entry(scenes, grid, tiles, before, like),
         summary=summary(scenes, grid),
     )
     return source

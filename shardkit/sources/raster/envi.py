@@ -34,6 +34,8 @@ DATA_SUFFIXES = (
 _NEVER_DATA = (".hdr", ".png", ".jpg", ".txt", ".xml", ".json", ".csv", ".sta", ".prj", ".log")
 _MOST_HEADER_BYTES = 16 * MiB
 _ENTRY = re.compile(r"^[ \t]*([^=;\n{}]+)=[ \t]*(?:\s*\{([^}]*)\}|([^\n]*))", re.MULTILINE)
+# A line that starts with a semicolon, but for a last brace that may close a list.
+_COMMENT = re.compile(r"^[ \t]*;(?:[^{}\n]*(?=\}[ \t]*$)|.*)", re.MULTILINE)
 _TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 6: "c8", 9: "c16"}
 _TYPES |= {12: "u2", 13: "u4", 14: "i8", 15: "u8"}
 _INTERLEAVES = {"bsq": "chw", "bil": "hcw", "bip": "hwc"}
@@ -106,6 +108,10 @@ def describe_envi(data: InputFile, header_file: InputFile, log: Log) -> Raster:
             f"{data.url} has {data.size():,} bytes, of which its header describes only "
             f"{layout.end:,}. Check the header's lines, samples, bands and data type."
         )
+    for name in (*_NUMBER_LISTS, "bbl"):
+        listed = header.numbers(name)
+        if listed and (len(listed) != shape.bands or str in map(type, listed)):
+            log.warn(f"{header_file.url}: `{name}` does not list one number for each band.")
     return raw_raster(data, layout, _metadata(header))
 
 
@@ -134,7 +140,7 @@ class _EnviHeader:
             text = data.decode("cp1252", "replace")
         self.entries = {
             " ".join(name.lower().split()): (listed or single).strip()
-            for name, listed, single in _ENTRY.findall(text.replace("\r", "\n"))
+            for name, listed, single in _ENTRY.findall(_COMMENT.sub("", text.replace("\r", "\n")))
         }
 
     def integer(self, name: str, least: int, default: str | None = None) -> int:
@@ -150,16 +156,21 @@ class _EnviHeader:
         return spelled[value]
 
     def texts(self, name: str) -> list[str] | None:
-        items = self.entries.get(name, "").strip(", \n").split(",")
-        return [item.strip() for item in items] if any(items) else None
+        return _items(self.entries.get(name, "")) or None
 
     def numbers(self, name: str) -> list[Any] | None:
         """An item that is no number stays as text, since the values do not depend on it."""
-        return [_number(item) for item in self.texts(name) or ()] or None
+        listed = re.sub(";.*", "", self.entries.get(name, ""))
+        return [_number(item) for item in _items(listed)] or None
 
     def _wrong(self, name: str, expected: str) -> InputError:
         found = f"is {self.entries[name]!r:.40}" if name in self.entries else "is missing"
         return InputError(f"{self.file.url}: `{name}` {found}, expected {expected}.")
+
+
+def _items(listed: str) -> list[str]:
+    items = listed.strip(", \n").split(",")
+    return [item.strip() for item in items] if any(items) else []
 
 
 def _number(text: str) -> int | float | str:

@@ -9,9 +9,10 @@ import os
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.util import find_spec
 from itertools import product
 from typing import Any
 
@@ -21,6 +22,7 @@ from shardkit.errors import InputError
 from shardkit.extras import require
 from shardkit.sources.inputs import InputFile
 from shardkit.sources.protocols import Log
+from shardkit.sources.raster.imagej import stack_layout
 from shardkit.sources.raster.raster import (
     Pixels,
     Raster,
@@ -31,6 +33,7 @@ from shardkit.sources.raster.raster import (
     cut,
     reading,
 )
+from shardkit.sources.raster.raw import raw_raster
 from shardkit.units import MiB
 
 _SETTINGS = {
@@ -117,6 +120,13 @@ def describe_image(file: InputFile, driver: str, log: Log) -> Raster:
             with open_dataset(file, "GTIFF_RAW:" + path, driver) as raw:
                 return GdalRaster(file=file, driver=driver, prefix="GTIFF_RAW:", **_facts(raw))
         facts: dict[str, Any] = {**_facts(dataset), "metadata": _metadata(dataset)}
+        if driver == "GTiff" and _has_mask(file, path):
+            log.warn(
+                f"{file.url} has a validity mask, which is not packed, so the pixels that it hides "
+                "look valid. Give them a nodata value first, or save the mask as a band."
+            )
+        if layout := stack_layout(file, dataset, log):
+            return raw_raster(file, layout, facts["metadata"])
         shape, pages = facts["shape"], _pages(file, path, len(dataset.subdatasets))
     if pages and shape.bands == 1 and set(pages) == {(shape, facts["dtype"])}:
         stacked = {"shape": shape._replace(bands=len(pages)), "chunk": shape}
@@ -126,6 +136,14 @@ def describe_image(file: InputFile, driver: str, log: Log) -> Raster:
     if driver == "PNG":
         facts["chunk"] = shape
     return GdalRaster(file=file, driver=driver, **facts)
+
+
+def _has_mask(file: InputFile, path: str) -> bool:
+    if file.sibling(os.path.basename(file.name) + ".msk"):
+        return True
+    with open_dataset(file, path, "GTiff") as dataset:
+        flags = {flag.name for flag in dataset.mask_flag_enums[0]}
+    return "per_dataset" in flags and "alpha" not in flags
 
 
 def _pages(file: InputFile, path: str, count: int) -> list[tuple[Shape, np.dtype[Any]]]:
@@ -168,6 +186,18 @@ def georeference(dataset: Any) -> dict[str, Any]:
         "crs": dataset.crs.to_wkt() if dataset.crs else None,
         "transform": None if dataset.transform.is_identity else list(dataset.transform)[:6],
     }
+
+
+def is_same_crs(left: str, right: str) -> bool:
+    """Compare two coordinate systems, which each program spells in WKT in its own way."""
+    if left == right or find_spec("rasterio") is None:
+        return left == right
+    import rasterio
+
+    with suppress(rasterio.errors.CRSError), rasterio.Env(**_SETTINGS):
+        ours, theirs = map(rasterio.CRS.from_wkt, (left, right))
+        return bool(ours == theirs or (ours.to_dict() and ours.to_dict() == theirs.to_dict()))
+    return False
 
 
 def envi_georeference(header: InputFile, entries: Mapping[str, str]) -> dict[str, Any]:

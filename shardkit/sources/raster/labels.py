@@ -13,7 +13,8 @@ from shardkit.sources.finding import find_inputs
 from shardkit.sources.inputs import InputFile, first_few
 from shardkit.sources.protocols import Log, Request
 from shardkit.sources.raster.formats import SUFFIXES, describe
-from shardkit.sources.raster.named_arrays import ArrayOptions
+from shardkit.sources.raster.gdal import is_same_crs
+from shardkit.sources.raster.named_arrays import ArrayOptions, text
 from shardkit.sources.raster.raster import Raster
 from shardkit.sources.raster.scene_files import scene_files
 from shardkit.sources.stems import stem_of
@@ -88,7 +89,13 @@ def describe_labels(labels: LabelFile, scene: Raster, axes: str | None, log: Log
             f"{labels.file.url} has {raster.shape.height} x {raster.shape.width} pixels, expected "
             f"{scene.shape.height} x {scene.shape.width}, as its scene {scene.file.url} has."
         )
-    if _lie_apart(scene, raster):
+    systems = [text(each.metadata["crs"]) for each in (scene, raster) if each.metadata.get("crs")]
+    if len(systems) == 2 and not is_same_crs(*systems):
+        log.warn(
+            f"{labels.file.url} is in another coordinate system (CRS) than {scene.file.url}. They "
+            "are paired row by row and column by column, so reproject the labels if they differ."
+        )
+    elif _lie_apart(scene, raster):
         log.warn(
             f"By their georeference, {labels.file.url} and {scene.file.url} do not cover the same "
             "pixels. They are paired row by row and column by column, so check the labels."

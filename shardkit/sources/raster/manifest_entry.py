@@ -8,6 +8,7 @@ import numpy as np
 
 from shardkit.errors import warn
 from shardkit.sources.inputs import first_few
+from shardkit.sources.raster.band_checks import Facts, check_like, scene_facts, warn_of_differences
 from shardkit.sources.raster.grid import Grid
 from shardkit.sources.raster.named_arrays import text
 from shardkit.sources.raster.scene import Scene
@@ -15,34 +16,29 @@ from shardkit.units import MB, format_size, plural
 
 _OF_EACH_BAND = ("wavelengths", "fwhm", "band_names", "scale", "offset")
 _OF_EACH_SCENE = ("name", "height", "width", "transform", "first_tile")
-_OF_THE_DATASET = ("kind", "scenes", "tiles")
 _OVERLAP_TO_WARN_OF = 1.5
 _SAMPLE_BYTES_TO_WARN_OF = 256 * MB
 
 
 def manifest_entry(
-    scenes: Sequence[Scene], grid: Grid | None, tiles: int, before: Mapping[str, Any]
+    scenes: Sequence[Scene],
+    grid: Grid | None,
+    tiles: int,
+    before: Mapping[str, Any],
+    like: Facts | None,
 ) -> dict[str, Any]:
     """Give what all scenes agree on once, and the rest with each scene, with null at the top."""
-    shared = {name: value for name, value in before.items() if name not in _OF_THE_DATASET}
-    facts = [shared | scene for scene in before.get("scenes", ())]
-    facts += [_facts(scene, grid) for scene in scenes]
+    added = [_facts(scene, grid) for scene in scenes]
+    if like:
+        check_like(added, like)
+    facts = [*scene_facts(before), *added]
+    warn_of_differences(facts)
     names = dict.fromkeys(name for each in facts for name in each if each[name] is not None)
     own = [
         name
         for name in names
         if name in _OF_EACH_SCENE or any(each.get(name) != facts[0].get(name) for each in facts)
     ]
-    if differing := [name for name in ("bands", "dtype") if name in own]:
-        found = dict.fromkeys(f"{each['bands']} of {each['dtype']}" for each in facts)
-        warn(
-            f"The scenes differ in their {' and '.join(differing)} ({first_few(found)}), so their "
-            "samples cannot be stacked into one batch as they are."
-        )
-    elif "dropped_bands" in own:
-        warn("The scenes differ in --drop-bands, so their bands do not line up.")
-    if "patch" in own:
-        warn("The scenes differ in --patch, so their samples cannot be stacked into one batch.")
     return {
         **{n: None if n in own else facts[0][n] for n in names if n not in _OF_EACH_SCENE},
         "tiles": tiles,

@@ -50,7 +50,9 @@ class RowConversion:
         if plan.key is not None:
             arrays["key"] = self._key(plan.key)
         for name, type in plan.tags.items():
-            arrays[f"tag {name}"] = self._values(name, type)
+            values = cells.columns[name]
+            is_iso = plan.iso_tags and type == TEXT and pa.types.is_timestamp(values.type)
+            arrays[f"tag {name}"] = _iso_8601(values) if is_iso else self._values(name, type)
         self.rows = RowArrays({**arrays, SIZE: sum(map(_sizes, arrays.values()))})
         if self._bad:
             self.rows = self.rows.take(np.delete(np.arange(len(self.rows)), list(self._bad)))
@@ -126,6 +128,16 @@ class RowConversion:
             f"{self._cells.place(0)} or a later one: the column {name!r} cannot be stored as "
             f"{type} ({error}). Leave it out with --columns, or choose another --dtype."
         )
+
+
+def _iso_8601(times: pa.Array) -> pa.Array:
+    """Write timestamps as `datetime.isoformat` does, in UTC, so that they sort as text."""
+    unit = "ns" if times.type.unit == "ns" else "us"
+    text = pc.replace_substring(times.cast(pa.timestamp(unit)).cast(pa.string()), " ", "T")
+    text = pc.replace_substring_regex(text, r"\.0+$|(\.\d{6})000$", r"\1")
+    if times.type.tz:
+        text = pc.binary_join_element_wise(text, "+00:00", "")
+    return text.cast(_UNPACKED[TEXT])
 
 
 def _is_within(part: NumericColumn, field: Field) -> bool:

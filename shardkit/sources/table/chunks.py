@@ -20,6 +20,11 @@ LOOSE_QUOTE = (
     "has a quote that is never closed, or text after a closing quote; "
     'expected a quote within a cell to be doubled ("")'
 )
+_BACKSLASH = (
+    '. It has \\" for a quote, and escapes with a backslash are not read: have Spark write '
+    """the file with escape='"', or as Parquet"""
+)
+_LOOKAHEAD_BYTES = 1024
 # The end of a table that was copied from Markdown, and the end of a file under DOS.
 _ENDINGS = ([b"```"], [b"\x1a"])
 
@@ -33,6 +38,7 @@ class ParsedChunk:
         """How many rows held nothing but delimiters."""
         self._data, self._first_line = data, first_line
         self._dialect, self._width, self._header = header.dialect, len(header.names), header.cells
+        self._hint = header.hint
         self._lines: Sequence[int] = ()
         if columns := self._parse_with_pyarrow():
             self.columns, self.numbers = columns, np.arange(len(columns[0]))
@@ -43,8 +49,20 @@ class ParsedChunk:
 
     def line(self, row: int) -> int:
         if not self._lines:
-            self._lines = [line for line, _ in self._rows()]
+            self._lines = [line for line, *_ in self._rows()]
         return self._lines[row]
+
+    def swallowing_line(self) -> int | None:
+        """Return the line where a quote opens a cell that takes in what look like whole rows."""
+        delimiter, each = self._dialect.delimiter.encode(), self._width - 1
+        no_cell_has_one = self._data.count(delimiter) == each * len(self.numbers)
+        if not each or no_cell_has_one or b'"' not in self._data:
+            return None
+        for line, cells, text in self._rows():
+            lines = list(filter(None, text.splitlines())) if cells else []
+            if len(lines) > 1 and all(part.count(delimiter) == each for part in lines):
+                return line
+        return None
 
     def _parse_with_pyarrow(self) -> list[pa.Array] | None:
         data, dialect = self._data, self._dialect
@@ -78,9 +96,10 @@ class ParsedChunk:
 
     def _parse_row_by_row(self) -> None:
         lines, rows, numbers = [], [], []
-        for number, (line, cells) in enumerate(self._rows()):
+        for number, (line, cells, text) in enumerate(self._rows()):
             if problem := self._problem(cells):
-                self.bad.append((line, problem))
+                hint = _BACKSLASH if b'\\"' in text else self._hint
+                self.bad.append((line, problem + hint))
             else:
                 lines.append(line)
                 rows.append(cells or [])
@@ -89,16 +108,18 @@ class ParsedChunk:
         self.columns = [pa.array(column, pa.binary()).view(pa.string()) for column in columns]
         self.numbers, self._lines = np.array(numbers, np.int64), lines
 
-    def _rows(self) -> Iterator[tuple[int, list[bytes] | None]]:
+    def _rows(self) -> Iterator[tuple[int, list[bytes] | None, bytes]]:
+        """Yield each row's line, cells and text."""
         start = 0
         for line, cells, end in self._dialect.rows(self._data, self._width + 100):
             # In a table of one column, quotes around nothing are how a missing value is written.
             is_value = self._width == 1 and self._data[start] == ord('"')
-            start = end
+            # A malformed row is cut at its first line end, and its flaw may lie beyond that.
+            text, start = self._data[start : end if cells else end + _LOOKAHEAD_BYTES], end
             if cells and not is_value and not any(map(bytes.strip, cells)):
                 self.blank_rows += len(cells) > 1
             elif self._width == 1 or cells not in _ENDINGS:
-                yield self._first_line + line, cells
+                yield self._first_line + line, cells, text
 
     def _problem(self, cells: list[bytes] | None) -> str | None:
         if cells is None:

@@ -141,7 +141,8 @@ class DelimitedTable(TableFile):
         header = find_header(lines, start, url, options.delimiter, options.header)
         self._dialect = replace(header.dialect, quotes=self._quotes)
         self._header = replace(header, dialect=self._dialect)
-        self._may_lack_quoting = header.dialect.delimiter == "\t" and b'"' not in head[: header.end]
+        is_unquoted = b'"' not in head[: header.end]
+        self._may_lack_quoting = self._quotes and header.dialect.delimiter == "\t" and is_unquoted
         self._set_names(header.names)
         return header
 
@@ -187,16 +188,27 @@ class DelimitedTable(TableFile):
 
     def _add(self, location: _ChunkLocation, chunk: ParsedChunk) -> None:
         url = self.file.url
+        if self._may_lack_quoting:
+            self._check_quoting(chunk)
         for line, problem in chunk.bad:
-            if problem == LOOSE_QUOTE and self._may_lack_quoting:
-                raise _Reread(
-                    f"{url}, line {line} has a quote that encloses no cell, so all the quotes "
-                    "of this file were kept as ordinary characters."
-                )
             named = problem.replace("{encoding}", self._encoding_name)
             self.bad.append(f"{url}, line {line} {named}.")
         self._chunks.append(location._replace(first_row=self.rows))
         self.rows += len(chunk.numbers) + len(chunk.bad)
+
+    def _check_quoting(self, chunk: ParsedChunk) -> None:
+        """Start afresh with no quoting, if a tab-separated file turns out to have none."""
+        kept = "so all the quotes of this file were kept as ordinary characters"
+        for line, problem in chunk.bad:
+            if problem.startswith(LOOSE_QUOTE):
+                hint = problem.removeprefix(LOOSE_QUOTE)
+                place = f"{self.file.url}, line {line}"
+                raise _Reread(f"{place} has a quote that encloses no cell, {kept}{hint}.")
+        if swallowing := chunk.swallowing_line():
+            raise _Reread(
+                f"{self.file.url}, line {swallowing} has a quote that would join several whole "
+                f"rows, {kept}. If it does open a cell, put a name of the header in quotes."
+            )
 
     def _conclude(self, header: Header, stats: dict[str, ColumnStats], blank_rows: int) -> None:
         pairs = zip(header.names, self.names, strict=True)

@@ -1,25 +1,26 @@
-"""The delimiter and the header of a file, from its first rows."""
+"""The delimiter and the header of a text table, with a warning for each guess."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import islice
+from dataclasses import dataclass
 
 from shardkit.errors import InputError
-from shardkit.sources.table.dialect import CsvDialect, RawRow, count_lines
-from shardkit.sources.table.numbers import NULLS
+from shardkit.sources.table.dialect import CsvDialect
+from shardkit.sources.table.encoding import is_utf8
+from shardkit.sources.table.first_rows import FirstRows, best_delimiter, first_rows
 from shardkit.sources.table.options import MAX_COLUMNS
-from shardkit.units import MiB, plural
+from shardkit.units import plural
 
 DELIMITER_NAMES = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 
+_SUFFIX_DELIMITERS = {".tsv": "\t", ".tab": "\t", ".psv": "|"}
 _CANDIDATES, _RARE_DELIMITERS = "\t;,|", " :^~\x01"
-_MOST_ROWS, _MOST_TITLE_ROWS, _MOST_LINES, _MOST_CELLS = 300, 200, 10_000, 300_000
-_NUMBER = re.compile(rb"\s*[+-]?(\d[\d.,]*|\.\d+)([eE][+-]?\d+)?\s*")
 _NAMED_DELIMITER = re.compile(rb'"?sep=([^\w"])"?[,;\t]*[\r\n]', re.IGNORECASE)
-_NULLS = {null.encode() for null in NULLS}
+_MOST_SILENT_TITLES = 5
+_ROW_NAMES = (
+    ". Each row has one more cell than the header, as when R writes row names: add a name for "
+    "them at the start of the header, or write the file with row.names=FALSE"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,114 +34,18 @@ class Header:
     notes: Sequence[str]
     warnings: Sequence[str]
     """Each guess that was made, with the flag that overrides it."""
-
-
-@dataclass
-class _Line:
-    """A row that is not blank."""
-
-    cells: list[bytes]
-    start: int
-    end: int
-    number: int
-
-    @cached_property
-    def filled(self) -> list[bytes]:
-        return [cell for cell in self.cells if cell.strip()]
-
-    @cached_property
-    def numbers(self) -> int:
-        return sum(bool(_NUMBER.fullmatch(cell)) for cell in self.cells)
-
-    @property
-    def is_words(self) -> bool:
-        return not self.numbers and not any(cell.strip() in _NULLS for cell in self.filled)
-
-    @property
-    def reads_as_prose(self) -> bool:
-        """Whether a space and a word follow each delimiter, as in `Sales, 2024`."""
-        rest = self.cells[1:]
-        return bool(rest) and all(cell.startswith(b" ") and cell.strip() for cell in rest)
-
-    @property
-    def is_comment(self) -> bool:
-        return self.cells[0].startswith((b"#", b"```"))
-
-
-class _Candidate:
-    """The first rows, as one delimiter would split them."""
-
-    def __init__(self, data: bytes, start: int, dialect: CsvDialect, has_header: bool) -> None:
-        self.dialect = dialect
-        self.lines = list(islice(_lines(data, start, dialect), _MOST_ROWS))
-        widths = Counter(len(line.cells) for line in reversed(self.lines) if not line.is_comment)
-        self.width = max((w for w in widths if w > 1), key=widths.__getitem__, default=1)
-        self.titles = self._titles() if has_header else self._comments()
-        self.table = self.lines[self.titles :]
-        self.agreeing = sum(len(line.cells) == self.width for line in self.table)
-
-    @property
-    def is_possible(self) -> bool:
-        regular = not self.titles or self.agreeing >= 0.6 * len(self.table)
-        return bool(self.table) and len(self.table[0].cells) > 1 and regular
-
-    @property
-    def score(self) -> tuple[int, bool]:
-        return self.agreeing, any(line.numbers for line in self.table)
-
-    def _comments(self) -> int:
-        return next(
-            (n for n, x in enumerate(self.lines) if len(x.cells) == self.width or not x.is_comment),
-            0,
-        )
-
-    def _titles(self) -> int:
-        """Return how many lines come before the header."""
-        lines = self.lines
-        for n in range(min(_MOST_TITLE_ROWS, len(lines) - 1)):
-            if n and self._is_evident_header(n):
-                return n
-            if not self._could_be_title(n):
-                break
-        first = self._comments()
-        while first < len(lines) - 2 and self._is_lone_title(first):
-            first += 1
-        data_only = first and lines[first].numbers == len(lines[first].filled)
-        return first - 1 if data_only and not lines[first - 1].is_comment else first
-
-    def _could_be_title(self, n: int) -> bool:
-        line = self.lines[n]
-        below = self.lines[n + 1 : n + 1 + _MOST_TITLE_ROWS]
-        most = max(len(other.filled) for other in below)
-        unnamed_index = line.filled == line.cells[1:] and len(line.cells) == self.width
-        return len(line.filled) < most and not unnamed_index
-
-    def _is_evident_header(self, n: int) -> bool:
-        """Whether a line is all words, with fewer above it and numbers in the next."""
-        line = self.lines[n]
-        fullest = all(len(above.filled) < len(line.filled) for above in self.lines[:n])
-        fits = fullest and len(line.cells) == self.width
-        return line.is_words and fits and self.lines[n + 1].numbers > 0
-
-    def _is_lone_title(self, n: int) -> bool:
-        line, following = self.lines[n : n + 2]
-        set_apart = following.number > line.number + 1
-        if len(line.cells) < self.width:
-            return len(line.filled) == 1 or set_apart
-        if set_apart and line.reads_as_prose and not following.reads_as_prose:
-            return following.is_words and self.lines[n + 2].numbers > 0
-        lone = line.filled == line.cells[:1] and (set_apart or self.width > 2)
-        return lone and self._could_be_title(n) and (set_apart or not following.numbers)
+    hint: str = ""
+    """The likely cause, if rows do not fit the header."""
 
 
 def find_header(data: bytes, start: int, url: str, given: str | None, has_header: bool) -> Header:
     """Read the top of a file, which `data` holds in whole rows from `start` on."""
     if named := _NAMED_DELIMITER.match(data, start):
         given, start = given or named[1].decode(errors="replace"), named.end()
-    usual = "\t" if ".tsv" in url.rpartition("/")[2].lower() else ","
-    delimiters = given or _CANDIDATES
-    candidates = [_read(data, start, each, has_header) for each in delimiters]
-    candidate, rivals = _best(candidates, given or usual)
+    name = url.rpartition("/")[2].lower() + "."
+    usual = next((each for end, each in _SUFFIX_DELIMITERS.items() if end + "." in name), ",")
+    candidates = [first_rows(data, start, each, has_header) for each in given or _CANDIDATES]
+    candidate, rivals = best_delimiter(candidates, given or usual)
     if not candidate.table:
         raise InputError(f"{url} is empty; expected a table.")
     first = candidate.table[0]
@@ -157,69 +62,38 @@ def find_header(data: bytes, start: int, url: str, given: str | None, has_header
         warnings += _one_column_warnings(candidate, url)
     if candidate.dialect.spaced:
         notes.append("spaces before cells, left out")
-    if candidate.titles:
-        notes.append(f"{plural(candidate.titles, 'line')} above the table, left out")
+    if candidate.above:
+        notes.append(f"{plural(len(candidate.above), 'line')} above the table, left out")
+    warnings += _left_out_warnings(candidate, url)
     if not has_header:
         names = [f"c{n}" for n in range(len(first.cells))]
         return Header(candidate.dialect, names, (), first.start, notes, warnings)
+    if not is_utf8(b" ".join(first.cells)):
+        raise InputError(
+            f"{url}, line {first.number} is not in the encoding that the file is read in. Name "
+            "that with --encoding, or mend the line."
+        )
     warnings += _header_warnings(candidate, url)
-    return Header(candidate.dialect, _names(candidate), first.cells, first.end, notes, warnings)
+    hint = ""
+    if candidate.has_row_names:
+        hint = _ROW_NAMES
+    elif candidate.width == 1 and first_rows(data, start, " ", has_header).has_row_names:
+        hint = f". If spaces part the cells, pass --delimiter space{_ROW_NAMES}"
+    names = _names(candidate)
+    return Header(candidate.dialect, names, first.cells, first.end, notes, warnings, hint)
 
 
-def _read(data: bytes, start: int, delimiter: str, has_header: bool) -> _Candidate:
-    dialect = CsvDialect(delimiter)
-    candidate = _Candidate(data, start, dialect, has_header)
-    if delimiter in "\t " or not candidate.table:
-        return candidate
-    top = data[candidate.table[0].start : candidate.table[0].end].rstrip()
-    unquoted = re.sub(rb'"[^"]*"', b"q", top)
-    spaced = re.findall(rb"%b( ?)(?=.)" % re.escape(delimiter.encode()), unquoted)
-    if spaced and all(spaced):
-        return _Candidate(data, start, replace(dialect, spaced=True), has_header)
-    return candidate
-
-
-def _best(candidates: Sequence[_Candidate], usual: str) -> tuple[_Candidate, list[str]]:
-    """Return the candidate that most rows agree with, and the delimiters that do as well."""
-    fallback = next(candidate for candidate in candidates if candidate.dialect.delimiter == usual)
-    possible = [candidate for candidate in candidates if candidate.is_possible] or [fallback]
-    top = max(candidate.score for candidate in possible)
-    tied = [candidate for candidate in possible if candidate.score == top]
-    if tied[0].dialect.delimiter == "\t":
-        return tied[0], []  # Tabs are hardly ever part of a cell.
-    best = max(tied, key=lambda candidate: candidate.width)
-    return best, [candidate.dialect.delimiter for candidate in tied if candidate is not best]
-
-
-def _lines(data: bytes, start: int, dialect: CsvDialect) -> Iterator[_Line]:
-    before, at, seen = count_lines(data[:start]), start, 0
-    for count, row in enumerate(dialect.rows(data[start:], MAX_COLUMNS)):
-        end = start + row.end
-        if row.cells is None and count and dialect.is_unfinished(data, at, len(data)):
-            return
-        line = _Line(_cells_or_words(row, data[at:end], dialect), at, end, before + row.line + 1)
-        if line.filled:
-            yield line
-        at, seen = end, seen + len(line.cells)
-        if count > _MOST_LINES or (count > 3 and seen > _MOST_CELLS) or (count > 30 and end > MiB):
-            return
-
-
-def _cells_or_words(row: RawRow, text: bytes, dialect: CsvDialect) -> list[bytes]:
-    return row.cells or text.rstrip(b"\r\n").split(dialect.delimiter.encode(), MAX_COLUMNS)
-
-
-def _names(candidate: _Candidate) -> list[str]:
+def _names(candidate: FirstRows) -> list[str]:
     """Return the header's names, made to match rows that all end in one more or less delimiter."""
     header, *rows = candidate.table
-    names = [cell.decode(errors="replace").strip() for cell in header.cells]
+    names = [cell.decode().strip() for cell in header.cells]
     widths = {len(row.cells) for row in rows}
     if widths == {len(names) + 1} and not any(row.cells[-1].strip() for row in rows):
         return [*names, ""]
     return names[:-1] if widths == {len(names) - 1} and not names[-1] else names
 
 
-def _one_column_warnings(candidate: _Candidate, url: str) -> Iterator[str]:
+def _one_column_warnings(candidate: FirstRows, url: str) -> Iterator[str]:
     cells = [line.cells[0] for line in candidate.table if len(line.cells) == 1]
     for other in _RARE_DELIMITERS if len(cells) == len(candidate.table) > 1 else "":
         counts = {len(list(filter(None, cell.split(other.encode())))) for cell in cells}
@@ -230,13 +104,36 @@ def _one_column_warnings(candidate: _Candidate, url: str) -> Iterator[str]:
             )
 
 
-def _header_warnings(candidate: _Candidate, url: str) -> Iterator[str]:
+def _left_out_warnings(candidate: FirstRows, url: str) -> Iterator[str]:
+    """Warn of lines above the table that may be more than titles and comments."""
+    titles = [line for line in candidate.above if not line.is_comment]
+    rows = [x for x in titles if not x.reads_as_prose and (x.numbers or len(x.filled) > 1)]
+    is_data = len(rows) > 1 or any(line.numbers and len(line.filled) > 1 for line in rows)
+    if is_data or len(titles) > _MOST_SILENT_TITLES:
+        yield (
+            f"{url}: {plural(len(titles), 'line')} above line {candidate.table[0].number} "
+            "looked like titles and were left out. If they hold data, move them to a file of "
+            "their own."
+        )
+    if candidate.may_be_header:
+        yield (
+            f"{url}, line {candidate.above[-1].number} was left out as a comment, though it has as "
+            "many cells as the table. If it is the header, put its first name in quotes."
+        )
+
+
+def _header_warnings(candidate: FirstRows, url: str) -> Iterator[str]:
     header = candidate.table[0]
     if header.numbers:
         shown = b", ".join(header.cells[:4]).decode(errors="replace")
         yield (
             f"{url}, line {header.number} looks like data ({shown:.60}), and was taken as the "
             "header. If the file has none, pass --no-header."
+        )
+    if header.has_hash and header.cells[0].strip() != b"#":
+        yield (
+            f"{url}, line {header.number} starts with # and was taken as the header. If it is a "
+            "comment, remove it; if not, put its first name in quotes."
         )
     below = candidate.table[:2][-1]
     pairs = zip(header.cells[1:], below.cells[1:], strict=False)
@@ -245,7 +142,7 @@ def _header_warnings(candidate: _Candidate, url: str) -> Iterator[str]:
             f"{url}, line {header.number} was taken as the header, though it leaves columns "
             "unnamed. If the next line has their names, remove this one."
         )
-    above = candidate.lines[: candidate.titles]
+    above = candidate.above
     close = above and above[-1].number + 1 == header.number and not above[-1].is_comment
     if close and (header.numbers or not any(line.numbers for line in candidate.table)):
         yield (

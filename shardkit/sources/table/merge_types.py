@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -51,9 +52,9 @@ class MergedColumn:
             return common
         if all(part.from_text or part.type == TEXT for part in filled.values()):
             return TEXT
-        raise InputError(
-            f"{self._disagreement()}. Choose one type with --dtype, or leave it out with --columns."
-        )
+        is_nested = any(isinstance(type, dict) for type in types)
+        remedy = "Save the files with one type" if is_nested else "Choose one type with --dtype"
+        raise InputError(f"{self._disagreement()}. {remedy}, or leave it out with --columns.")
 
     def why_text(self) -> str:
         """Say why the column is text, if it is and the user might expect otherwise."""
@@ -78,6 +79,8 @@ def common_type(
     """Return a type that holds the values of all these, with integers within `ranges`."""
     if all(type == types[0] for type in types):
         return types[0]
+    if any(isinstance(type, dict) for type in types):
+        return _common_nested_type(types)
     low, high = joined_range(ranges) or (0, 0)
     if all(type in (*INTEGERS, *FLOATS) for type in types):
         promoted = np.result_type(*set(map(str, types))).name
@@ -90,6 +93,29 @@ def common_type(
     if len(kinds) == 1 and split[0][0] in ("timestamp", "time", "duration"):
         return max(types, key=lambda type: _UNITS.index(split_type(str(type))[1][0]))
     return None
+
+
+def _common_nested_type(types: Sequence[ValueType]) -> ValueType | None:
+    """Match the members of structs by name. A list that is always empty fits any other."""
+    nested = [type for type in types if isinstance(type, dict)]
+    kind = next(iter(nested[0]))
+    if len(nested) < len(types) or any(kind not in type for type in nested):
+        return None
+    members: list[dict[Any, ValueType]] = [
+        dict(inner if kind == "struct" else enumerate(inner if kind == "map" else [inner]))
+        for inner in (type[kind] for type in nested)
+    ]
+    if any(each.keys() != members[0].keys() for each in members):
+        return None
+    common = {}
+    for name in members[0]:
+        filled = [each[name] for each in members if each[name] != NO_VALUES]
+        common[name] = common_type(filled or [NO_VALUES], [])
+    if None in common.values():
+        return None
+    if kind == "struct":
+        return {kind: [list(pair) for pair in common.items()]}
+    return {kind: list(common.values()) if kind == "map" else common[0]}
 
 
 def join(tables: Sequence[TableFile]) -> dict[str, MergedColumn]:

@@ -33,7 +33,7 @@ _DELIMITER_NAMES = {"\\t": "\t", "tab": "\t", "space": " ", "comma": ",", "semic
 
 @dataclass(frozen=True, slots=True)
 class TableOptions:
-    """A table's options. Under --append, those that are left out are the dataset's own."""
+    """A table's options. The dataset of --append or --like supplies those that are left out."""
 
     stacks: Mapping[str, Sequence[str]]
     types: Sequence[tuple[str, str]]
@@ -47,29 +47,41 @@ class TableOptions:
     header: bool
     skip_bad: bool
     threads: int
+    inherited: frozenset[str] | None
+    """The columns of the dataset of --append or --like."""
 
     @classmethod
-    def parse(cls, options: PackOptions, base: Manifest | None) -> Self:
+    def parse(
+        cls, options: PackOptions, base: Manifest | None, like: Manifest | None = None
+    ) -> Self:
         check_encoding(options.encoding)
         stacks: dict[str, list[str]] = {}
         for name, patterns in map(_stack, options.stack):
             stacks.setdefault(name, []).append(patterns)
-        old = base.source if base else {}
-        fields = Schema.from_json(base.schema).fields if base else ()
-        key = old.get("key_field") if options.key_field is None else options.key_field
+        model = base or like
+        old = model.source if model else {}
+        fields = Schema.from_json(model.schema).fields if model else ()
+        key = old.get("key_field") if base and options.key_field is None else options.key_field
+        tags = options.tag_field or (base.tags if base else ())
+        columns = frozenset(name for field in fields for name in field.columns)
         return cls(
             stacks=stacks or {field.name: field.stack for field in fields if field.stack},
             types=list(map(_dtype, options.dtype)),
             categorical=options.categorical or list(old.get("vocabularies", ())),
             columns=options.columns or old.get("columns", ()),
             key=KEY_COLUMN if key == KEY else key,
-            tags=options.tag_field or (base.tags if base else ()),
+            tags=tags,
             delimiter=None if options.delimiter is None else _delimiter(options.delimiter),
             encoding=options.encoding,
             header=options.header,
             skip_bad=options.skip_bad,
             threads=min(options.threads, _MOST_THREADS),
+            inherited=columns if model else None,
         )
+
+    def may_add(self, name: str) -> bool:
+        """Whether a column that a file only implies may join those of the dataset."""
+        return self.inherited is None or name in (*self.inherited, self.key, *self.tags)
 
     def wanted(self, names: Sequence[str]) -> list[str]:
         """Return the columns that must be read: those that are kept, the key and the tags."""

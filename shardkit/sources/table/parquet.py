@@ -17,7 +17,13 @@ from shardkit.errors import InputError
 from shardkit.format.rows_schema import INTEGERS
 from shardkit.sources.compressed import Advance
 from shardkit.sources.inputs import InputFile
-from shardkit.sources.table.arrow_types import TEXT, UnsupportedType, arrow_type, packed, value_type
+from shardkit.sources.table.arrow_extensions import (
+    lost_types,
+    plain_type,
+    plain_values,
+    range_indexes,
+)
+from shardkit.sources.table.arrow_types import TEXT, UnsupportedType, packed, type_name, value_type
 from shardkit.sources.table.options import MAX_COLUMNS, TableOptions, matches
 from shardkit.sources.table.survey import Cells, ColumnInfo, Section, TableFile, joined_range
 from shardkit.units import KiB, MiB
@@ -103,24 +109,39 @@ class ParquetTable(TableFile):
         schema = parquet.schema_arrow
         if len(schema) > MAX_COLUMNS:
             raise InputError(f"{self.file.url} has more columns than the limit of {MAX_COLUMNS:,}.")
-        partitions = {k: v for k, v in _partitions(self.file.name) if k not in schema.names}
-        self._set_names([*schema.names, *partitions])
-        wanted = set(options.wanted(self.names))
-        self._stored = {n: at for at, n in enumerate(self.names[: len(schema)]) if n in wanted}
-        self._constants = {name: value for name, value in partitions.items() if name in wanted}
-        for name, at in self._stored.items():
-            try:
-                self.columns[name] = ColumnInfo(value_type(schema.types[at]), nulls=False)
-            except UnsupportedType as error:
-                raise InputError(
-                    f"{self.file.url}, column {name!r} {error}. Leave it out with --columns."
-                ) from None
-        self.columns |= dict.fromkeys(self._constants, ColumnInfo(TEXT, nulls=False))
-        self.notes += [f"the column {name!r} in the folder's name" for name in self._constants]
         groups = [parquet.metadata.row_group(n) for n in range(parquet.num_row_groups)]
         self._first_rows = list(accumulate((group.num_rows for group in groups), initial=0))
         self.rows = self._first_rows[-1]
+        partitions = {k: v for k, v in _partitions(self.file.name) if k not in schema.names}
+        indexes = {
+            name: index
+            for name, index in range_indexes(schema, self.rows).items()
+            if name not in (*schema.names, *partitions) and options.may_add(name)
+        }
+        self._set_names([*schema.names, *partitions, *indexes])
+        wanted = set(options.wanted(self.names))
+        self._stored = {n: at for at, n in enumerate(self.names[: len(schema)]) if n in wanted}
+        self._constants = {name: value for name, value in partitions.items() if name in wanted}
+        self._indexes = {name: index for name, index in indexes.items() if name in wanted}
+        self.columns = {name: self._column(name, schema[at]) for name, at in self._stored.items()}
+        self.columns |= dict.fromkeys(self._indexes, ColumnInfo("int64", nulls=False))
+        self.notes += [f"the column {name!r} in pandas's index" for name in self._indexes]
+        self.columns |= dict.fromkeys(self._constants, ColumnInfo(TEXT, nulls=False))
+        self.notes += [f"the column {name!r} in the folder's name" for name in self._constants]
         self.sections = list(_sections(groups, self.file.size())) if self.columns else []
+
+    def _column(self, name: str, field: pa.Field) -> ColumnInfo:
+        place = f"{self.file.url}, column {name!r}"
+        try:
+            type = value_type(plain_type(field.type))
+        except UnsupportedType as error:
+            raise InputError(f"{place} {error}. Leave it out with --columns.") from None
+        if lost := next(lost_types(field), None):
+            self.warnings.append(
+                f"{place} has the type {lost}, of which only the stored {type_name(type)} is kept. "
+                "Convert it to a plain type first, or leave it out with --columns."
+            )
+        return ColumnInfo(type, nulls=False)
 
     def _batches(self, parquet: pq.ParquetFile, section: Section) -> Iterator[dict[str, pa.Array]]:
         names = parquet.schema_arrow.names
@@ -133,14 +154,18 @@ class ParquetTable(TableFile):
             columns=chosen if by_name and chosen else None,
             use_threads=False,
         )
+        row = self._first_rows[section.chunks.start]
         for batch in read(_batch_rows(parquet, section, next(read(_PROBED_ROWS), None))):
             columns = {
                 name: batch[names[at] if by_name else at] for name, at in self._stored.items()
             }
             for name, value in self._constants.items():
                 columns[name] = pa.repeat(pa.scalar(value, pa.string()), len(batch))
+            for name, index in self._indexes.items():
+                columns[name] = pa.array(index[row : row + len(batch)], pa.int64())
+            row += len(batch)
             if len(batch):
-                yield {name: _decoded(values) for name, values in columns.items()}
+                yield {name: plain_values(values) for name, values in columns.items()}
 
     def _measure(self, name: str, values: pa.Array, categorical: bool) -> None:
         column = self.columns[name]
@@ -189,14 +214,6 @@ def _batch_rows(parquet: pq.ParquetFile, section: Section, probe: pa.RecordBatch
     row_bytes = [group.total_byte_size // group.num_rows for group in groups if group.num_rows]
     row_bytes.append(probe.nbytes // len(probe) if probe else 0)
     return int(np.clip(_BATCH_BYTES // max(*row_bytes, 1), 1, _MOST_BATCH_ROWS))
-
-
-def _decoded(values: pa.Array) -> pa.Array:
-    if isinstance(values, pa.ExtensionArray):
-        values = values.storage
-    if isinstance(values, pa.DictionaryArray):
-        values = values.dictionary_decode()
-    return values.cast(arrow_type(value_type(values.type)))
 
 
 def _needs_nanoseconds(values: pa.Array) -> bool:

@@ -10,12 +10,13 @@ import pyarrow as pa
 
 from shardkit.errors import InputError
 from shardkit.format.manifest import Manifest
-from shardkit.format.rows_schema import INTEGERS, NUMERIC, Field, Schema, ValueType, holds
+from shardkit.format.rows_schema import INTEGERS, KEY, NUMERIC, Field, Schema, ValueType, holds
+from shardkit.sources.inputs import first_few
 from shardkit.sources.table.arrow_types import NO_VALUES, TEXT, type_name
 from shardkit.sources.table.convert import as_numbers
 from shardkit.sources.table.merge_types import MergedColumn, common_type, difference, join
 from shardkit.sources.table.options import KEY_COLUMN, TableOptions, matches, no_such_column
-from shardkit.sources.table.survey import ColumnInfo, TableFile, Vocabularies, joined_range
+from shardkit.sources.table.survey import ColumnInfo, TableFile, Vocabularies, joined_range, shown
 
 Stack = tuple[str, ...]
 
@@ -34,22 +35,30 @@ class TablePlan:
     key: str | None
     tags: Mapping[str, str]
     """The type of each tag, which is numeric or text."""
+    iso_tags: bool
+    """False in a dataset whose tags of timestamps have a space in place of ISO 8601's T."""
 
 
 class SchemaBuilder:
     def __init__(
-        self, tables: Sequence[TableFile], options: TableOptions, base: Manifest | None
+        self,
+        tables: Sequence[TableFile],
+        options: TableOptions,
+        base: Manifest | None,
+        like: Manifest | None,
     ) -> None:
         self.warnings: dict[str, str] = {}
         """By column."""
-        self._options = options
-        self._base = Schema.from_json(base.schema) if base else None
-        self._old = {field.name: field for field in self._base.fields} if self._base else {}
-        self._old_vocabularies = base.source.get("vocabularies", {}) if base else {}
+        self._options, self._base, self._like = options, base, like
+        model = base or like
+        self._model = "the dataset" if base else "the dataset of --like"
+        self._old = {f.name: f for f in Schema.from_json(model.schema).fields} if model else {}
+        self._old_vocabularies = model.source.get("vocabularies", {}) if model else {}
         self._check_names(tables[0].names)
         self._columns = join(tables)
         names = list(self._columns)
-        self._stacks = {name: matches(given, names) for name, given in options.stacks.items()}
+        stacks = {name: matches(given, names) for name, given in options.stacks.items()}
+        self._stacks = {name: stack for name, stack in stacks.items() if stack}
         self._given_types = {
             name: type
             for patterns, type in options.types
@@ -63,21 +72,24 @@ class SchemaBuilder:
             name: self._vocabulary(name, words.get(name, set())) for name in categorical
         }
         layout = self._layout()
-        if self._base:
-            layout = self._checked_against(layout, self._base)
+        if self._base or self._like:
+            layout = self._fitted_to_model(layout)
         fields = tuple(self._field(name, stack) for name, stack in layout.items())
         if key is not None:
             self._check_scalar(key, "--key-field")
         tags = {name: self._tag_type(name, fields) for name in self._options.tags}
-        return TablePlan(Schema(fields, key is not None), self._vocabularies, key, tags)
+        iso_tags = self._base is None or not self._base.tags or "iso_tags" in self._base.source
+        return TablePlan(Schema(fields, key is not None), self._vocabularies, key, tags, iso_tags)
 
     def _check_names(self, names: Sequence[str]) -> None:
         options = self._options
-        matches(options.columns, names, "--columns")
-        matches(options.categorical, names, "--categorical")
-        matches([given for given, _ in options.types], [*names, *options.stacks], "--dtype")
+        # Under --like, a test set may lack a column, such as the label.
+        known = names if self._base else [*names, *(options.inherited or ())]
+        matches(options.columns, known, "--columns")
+        matches(options.categorical, known, "--categorical")
+        matches([given for given, _ in options.types], [*known, *options.stacks], "--dtype")
         for patterns in options.stacks.values():
-            matches(patterns, names, "--stack")
+            matches(patterns, known, "--stack")
         for flag, given in (("--key-field", [options.key]), ("--tag-field", options.tags)):
             for name in given:
                 if name is not None and name not in names:
@@ -97,29 +109,35 @@ class SchemaBuilder:
             layout |= {new: tuple(stack) for new, stack in self._stacks.items() if stack[0] == name}
         return layout
 
-    def _checked_against(self, layout: dict[str, Stack], base: Schema) -> dict[str, Stack]:
-        old = {field.name: field.stack for field in base.fields}
-        problems = [difference(list(old), list(layout))]
-        problems += [difference(old[name], layout[name]) for name in old if name in layout]
-        if set(self._vocabularies) != set(self._old_vocabularies):
+    def _fitted_to_model(self, layout: dict[str, Stack]) -> dict[str, Stack]:
+        """Return the fields and their stacked columns in the order of --append or --like."""
+        old = {name: field.stack for name, field in self._old.items()}
+        problems = [difference(old[name], layout[name]) for name in old if name in layout]
+        if other_fields := difference(list(old), list(layout)):
+            if self._base:
+                problems.insert(0, other_fields)
+            self.warnings[KEY] = f"The input {other_fields}, unlike {self._model}."
+        shared = self._columns.keys() & (self._options.inherited or ())
+        if any((name in self._vocabularies) != (name in self._old_vocabularies) for name in shared):
             problems.append("has other --categorical columns")
-        if base.text_keys != (self._options.key is not None):
+        has_key = self._options.key is not None
+        if self._base and Schema.from_json(self._base.schema).text_keys != has_key:
             problems.append("has a --key-field")
         if problem := next(filter(None, problems), None):
             raise InputError(
-                f"The input {problem}, unlike the dataset. Give it the same columns and options, "
-                "or pack it elsewhere."
+                f"The input {problem}, unlike {self._model}. Give it the same columns and "
+                "options, or pack it on its own."
             )
-        return old
+        return {name: old.get(name, layout[name]) for name in {**old, **layout} if name in layout}
 
     def _field(self, name: str, stack: Stack) -> Field:
         names = stack or (name,)
         old = self._old.get(name)
         given = {self._given_types.get(name) or self._given_types.get(each) for each in names}
-        if old and len(given) == 1 and given - {None, old.type}:
+        if old and len(given) == 1 and next(iter(given)) not in (None, old.type):
             raise InputError(
-                f"--dtype makes {name!r} {given.pop()}, but it is {type_name(old.type)} in the "
-                "dataset. Leave it out, or pack this input elsewhere."
+                f"--dtype makes {name!r} {given.pop()}, but it is {type_name(old.type)} in "
+                f"{self._model}. Leave it out, or pack this input on its own."
             )
         types = [self._type(each, name, bool(stack)) for each in names]
         ranges = [self._range(each, type) for each, type in zip(names, types, strict=True)]
@@ -138,7 +156,7 @@ class SchemaBuilder:
         if given:
             self._check_scalar(name, "--dtype")
         elif old:
-            self._check_appendable(column, old.type)
+            self._check_fits(column, old.type)
         type = old.type if old else given or column.natural_type()
         if stacked and type not in NUMERIC:
             return self._stackable(column, field, type, given)
@@ -218,7 +236,13 @@ class SchemaBuilder:
             cells = pa.array(words, pa.string())
             values, null, _ = as_numbers(cells, ColumnInfo(type, True, from_text=True), str(type))
             found = set(values[~null].tolist())
-        return Vocabulary(str(type), [*old, *sorted(found.difference(old))])
+        new = sorted(found.difference(old))
+        if new and self._like and name in self._old_vocabularies:
+            raise InputError(
+                f"The column {name!r} holds {first_few(map(shown, new), 8)}, which the dataset of "
+                "--like has no code for. Remove those rows, or add them to that dataset first."
+            )
+        return Vocabulary(str(type), [*old, *new])
 
     def _tag_type(self, name: str, fields: Sequence[Field]) -> str:
         self._check_scalar(name, "--tag-field")
@@ -236,7 +260,7 @@ class SchemaBuilder:
                     f"{type_name(part.type)}."
                 )
 
-    def _check_appendable(self, column: MergedColumn, type: ValueType) -> None:
+    def _check_fits(self, column: MergedColumn, type: ValueType) -> None:
         """Cells that do not fit are found as they are read. This refuses what would pass unseen."""
         for part in column.filled.values():
             if type in NUMERIC:
@@ -250,9 +274,9 @@ class SchemaBuilder:
     def _unlike_dataset(self, column: MergedColumn, type: ValueType) -> InputError:
         why = next((f" {p.why_text}." for p in column.parts.values() if p.why_text), "")
         return InputError(
-            f"The column {column.name!r} is {type_name(type)} in the dataset, but "
+            f"The column {column.name!r} is {type_name(type)} in {self._model}, but "
             f"{type_name(column.natural_type())} in this input.{why} Convert it with --dtype, or "
-            "pack this input elsewhere."
+            "pack this input on its own."
         )
 
 

@@ -41,7 +41,8 @@ class TableSource(RowSource[TablePart]):
         given = request.options
         # The packer refuses to append rows to other samples, and says why.
         base = request.base if request.base and request.base.layout == ROWS_LAYOUT else None
-        self._options = options = TableOptions.parse(given, base)
+        like = _checked_like(request.like, base)
+        self._options = options = TableOptions.parse(given, base, like)
         self._block_bytes, self._compressed = given.block_bytes, given.zstd_level is not None
         request.snapshot.add(files)
         self.stamp = b"".join(file.stamp() for file in files)
@@ -50,7 +51,7 @@ class TableSource(RowSource[TablePart]):
         for note in notes:
             request.progress.note(note)
         _warn([warning for table in self._tables for warning in table.warnings])
-        builder = SchemaBuilder(self._tables, options, base)
+        builder = SchemaBuilder(self._tables, options, base, like)
         self._plan = builder.plan(words)
         _warn(list(builder.warnings.values()))
         start = base.source.get("rows_read", base.samples) if base else 0
@@ -112,15 +113,37 @@ class TableSource(RowSource[TablePart]):
                     return False
         return True
 
+    def _has_iso_tags(self, base: Manifest | None) -> bool:
+        types = (str(each.columns[name].type) for each in self._tables for name in self._plan.tags)
+        before = base is not None and "iso_tags" in base.source
+        return before or (self._plan.iso_tags and any(t.startswith("timestamp") for t in types))
+
     def _metadata(self, base: Manifest | None) -> dict[str, Any]:
         vocabularies = {name: list(each.values) for name, each in self._plan.vocabularies.items()}
         optional = {
             "key_field": self._plan.key,
             "columns": list(self._options.columns) or None,
             "vocabularies": vocabularies or None,
+            "iso_tags": self._has_iso_tags(base) or None,
         }
         given = {key: value for key, value in optional.items() if value is not None}
         return {"rows_read": self._first_rows[-1], **given}
+
+
+def _checked_like(like: Manifest | None, base: Manifest | None) -> Manifest | None:
+    if like and like.layout != ROWS_LAYOUT:
+        raise InputError("--like names a dataset that is not a table, and this input is one.")
+    if like and base and _meaning(like) != _meaning(base):
+        raise InputError(
+            "The datasets of --like and --append differ in their columns, types or codes. Leave "
+            "out --like, since an append keeps those of its dataset."
+        )
+    return like
+
+
+def _meaning(manifest: Manifest) -> tuple[object, ...]:
+    fields = Schema.from_json(manifest.schema).fields
+    return {f.name: (f.type, f.stack) for f in fields}, manifest.source.get("vocabularies")
 
 
 def _survey_all(

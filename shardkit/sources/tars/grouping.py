@@ -20,6 +20,8 @@ from shardkit.units import plural
 
 _KEY_AND_SUFFIX = re.compile(r"(?!__[^/]*__(?:/|\Z))((?:.*/)?[^./]+)\.([^/]+)", re.DOTALL)
 _HERE = re.compile(r"\A(?:\./)+")
+_NUMBERED = re.compile(r"(?:\A|\.)\d[\d_ -]*\.")
+_NAMES_TO_LOOK_AT = 1000
 _is_field = lru_cache(maxsize=1024)(is_field)
 
 Members = dict[str, int]
@@ -33,6 +35,7 @@ def archive_records(archive: Archive, log: Log) -> Iterator[Record]:
             "where WebDataset would stop after the first."
         )
     numbers, hashes = _usable(archive, log)
+    _warn_of_dotted_names(archive, numbers, log)
     seen = reported = 0
     for key, runs in _runs_by_key(archive, numbers, hashes):
         for members in _samples(archive, key, runs, log):
@@ -71,6 +74,23 @@ def _usable(archive: Archive, log: Log) -> tuple["array[int]", "array[int]"]:
     elif not numbers:
         log.warn(f"{archive.url} holds no file.")
     return numbers, hashes
+
+
+def _warn_of_dotted_names(archive: Archive, numbers: "array[int]", log: Log) -> None:
+    """Warn where a dot seems to be part of a name: a field holds a number, or never repeats."""
+    names = filter(None, (_split(archive.name(number)) for number in numbers[:_NAMES_TO_LOOK_AT]))
+    dotted = [(key, suffix) for key, suffix in names if "." in suffix]
+    odd = [(key, suffix) for key, suffix in dotted if _NUMBERED.search(suffix)]
+    keys, suffixes = {key for key, _ in dotted}, {suffix for _, suffix in dotted}
+    if not odd and len(keys) > 1 and len(suffixes) > 0.8 * len(dotted):
+        odd = dotted
+    if odd:
+        key, suffix = odd[0]
+        log.warn(
+            f"{archive.url}: {key}.{suffix} is the field `{suffix}` of the sample {key!r}, since "
+            "WebDataset ends a key at the first dot. If each such file is a sample of its own, "
+            "extract the archive and pack its folder."
+        )
 
 
 def _runs_by_key(
