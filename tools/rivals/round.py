@@ -3,12 +3,14 @@
 import json
 import multiprocessing
 import random
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import combinations, groupby, permutations
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 import shardkit
@@ -24,7 +26,9 @@ FORK_SERVER = multiprocessing.get_context("forkserver")
 
 _MISHAPS = ("none", "kill", "kill", "kill, late request", "stall", "late request", "lost reply")
 _MOST_WRITES, _MOST_DISK_STEPS = 14, 18
-_MOST_RERUNS = 5
+_MOST_RUNS = 6
+# Starting a process polls all the others, and only one thread may collect an exit status.
+_polling = threading.Lock()
 
 
 @dataclass
@@ -83,15 +87,15 @@ class Round:
             self._base.run(self._url)
         machine, stop = self._machine("reader", self._s3.endpoint_url), self._folder / "stop"
         reader = FORK_SERVER.Process(target=read, args=(machine, self._url, stop))
-        reader.start()
+        _start(reader)
         try:
             with self._cleanup, ThreadPoolExecutor(len(self._rivals)) as pool:
                 for proxy in list(pool.map(self._see_through, self._rivals)):
                     proxy.wait_until_idle()
         finally:
             stop.touch()
-            reader.join()
-        self._judge_reader(machine.log, reader.exitcode)
+            status = _exit_status(reader)
+        self._judge_reader(machine.log, status)
         try:
             self._judge_dataset()
         except shardkit.ShardkitError as error:
@@ -116,27 +120,25 @@ class Round:
         return Machine(environment, self._folder / f"{name}.log", self._sabotage)
 
     def _see_through(self, rival: _Rival) -> FaultProxy:
-        """Run a writer into its mishap, and if that killed it, again until it gets its turn."""
+        """Run a writer into its mishap, and again if it was killed or found another at work."""
         proxy = self._cleanup.enter_context(FaultProxy(self._s3.endpoint_url))
         name, machine = rival.writer.name, self._machine(rival.writer.name, proxy.url)
         watcher = _ReleaseWatcher()
         proxy.inject(watcher, key=STATE_NAME, times=None)
         time.sleep(rival.starts_after)
-        self._run(rival, machine, proxy, rival.mishap)
-        rival.was_killed = rival.status is not None and rival.status < 0
-        if rival.was_killed:
-            self._verdict.kills += 1
-            # Once its last request is sent, only its own machine knows that a writer did not end.
-            was_ending = self._is_remote and watcher.has_released
-            if rival.moves_on and not was_ending:
-                machine = self._machine(f"{name}-again", proxy.url)
-            proxy.rules.clear()
-            for _ in range(_MOST_RERUNS):
-                self._run(rival, machine, proxy, "none")
-                if not (rival.status == 1 and "is writing to" in machine.log.read_text()):
-                    break
-                time.sleep(SHORT_LEASE.lasts / 2)
-        self._verdict.refusals += rival.status == 1
+        for _ in range(_MOST_RUNS):
+            self._run(rival, machine, proxy)
+            if rival.status is not None and rival.status < 0:
+                rival.was_killed = True
+                self._verdict.kills += 1
+                # Once its last request is sent, only its machine knows that a writer did not end.
+                if rival.moves_on and not watcher.has_released:
+                    machine = self._machine(f"{name}-again", proxy.url)
+            elif rival.status == 1 and "is writing to" in machine.log.read_text():
+                self._verdict.refusals += 1
+                time.sleep(1)
+            else:
+                break
         if rival.status not in (0, 1) or (rival.status == 1 and not machine.log.exists()):
             self._verdict.problems.append(f"{name} ended with {rival.status}")
         said = f" ({machine.log.read_text()[:60]})" if rival.status and machine.log.exists() else ""
@@ -145,16 +147,17 @@ class Round:
         )
         return proxy
 
-    def _run(self, rival: _Rival, machine: Machine, proxy: FaultProxy, mishap: str) -> None:
-        step = None if self._is_remote or mishap == "none" else rival.step
-        stall = 0 if "kill" in mishap else rival.seconds / 4
+    def _run(self, rival: _Rival, machine: Machine, proxy: FaultProxy) -> None:
+        is_spared = rival.was_killed or rival.mishap == "none"
+        step = None if self._is_remote or is_spared else rival.step
+        stall = 0 if "kill" in rival.mishap else rival.seconds / 4
         arguments = (machine, rival.writer, self._url, step, stall)
         process = FORK_SERVER.Process(target=write, args=arguments)
-        if mishap != "none":
-            proxy.rules.append(self._rule(rival, process.kill))
-        process.start()
-        process.join()
-        rival.status = process.exitcode
+        rule = self._rule(rival, process.kill)
+        proxy.rules += [] if is_spared else [rule]
+        _start(process)
+        rival.status = _exit_status(process)
+        proxy.rules = [each for each in proxy.rules if each is not rule]
 
     def _rule(self, rival: _Rival, kill: Callable[[], None]) -> Rule:
         """Strike at one of the writer's requests that change something."""
@@ -213,3 +216,16 @@ class Round:
                     for writer in order:
                         keys = None if keys is None else writer.applied_to(keys)
                     yield keys
+
+
+def _start(process: BaseProcess) -> None:
+    with _polling:
+        process.start()
+
+
+def _exit_status(process: BaseProcess) -> int | None:
+    while True:
+        with _polling:
+            if process.exitcode is not None:
+                return process.exitcode
+        time.sleep(0.02)
