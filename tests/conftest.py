@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 pytest_plugins = [
     "tests.support.cluster",
+    "tests.support.publishing",
     "tests.support.s3",
     "tests.support.sftp",
     "tests.support.stores",

@@ -5,12 +5,12 @@ import json
 import re
 import secrets
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from shardkit.errors import CorruptDataError, InputError
 from shardkit.format.limits import MAX_MANIFEST_BYTES
-from shardkit.format.manifest import ShardEntry
+from shardkit.format.manifest import Manifest, ShardEntry, decode_manifest, encode_manifest
 
 STATE_NAME = ".publish.json"
 MAX_STATE_BYTES = 4 * MAX_MANIFEST_BYTES
@@ -52,11 +52,23 @@ class Receipt:
     """The position in the manifest of the first shard that the pack added."""
     count: int
     content: str
+    base: str = ""
+    """What the manifest said before, apart from its shards, in JSON."""
 
     def shards_in(self, listed: Sequence[ShardEntry]) -> Sequence[ShardEntry]:
         """Return the shards that the pack added, or none if `listed` no longer has them."""
         shards = listed[self.first : self.first + self.count]
         return shards if content_digest(shards) == self.content else ()
+
+    def base_in(self, listed: Sequence[ShardEntry]) -> Manifest | None:
+        """Return the dataset as the pack found it, which decided its codes and row numbers."""
+        if not self.first:
+            return None
+        try:
+            base = Manifest(listed[: self.first], **json.loads(self.base))
+            return decode_manifest(encode_manifest(base))
+        except (ValueError, TypeError, RecursionError):
+            raise CorruptDataError(f"{STATE_NAME} holds a receipt that cannot be read.") from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +104,11 @@ class PublishState:
 
 def content_digest(shards: Sequence[ShardEntry]) -> str:
     return hashlib.sha256("".join(shard.sha256 for shard in shards).encode()).hexdigest()
+
+
+def without_shards(manifest: Manifest | None) -> str:
+    names = (field.name for field in fields(Manifest) if field.name != "shards")
+    return json.dumps({name: getattr(manifest, name) for name in names}) if manifest else ""
 
 
 def encode_state(state: PublishState) -> bytes:
@@ -137,7 +154,7 @@ def _change(values: dict[str, Any]) -> Change:
 
 
 def _receipt(values: dict[str, Any]) -> Receipt:
-    texts = {key: str(values[key]) for key in ("command", "inputs", "content")}
+    texts = {key: str(values[key]) for key in ("command", "inputs", "content", "base")}
     shares, first, count = (int(values[key]) for key in ("shares", "first", "count"))
     return Receipt(shares=shares, first=first, count=count, **texts)
 

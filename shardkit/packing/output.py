@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import count
 
 from shardkit.errors import InputError, StorageError
@@ -115,10 +114,7 @@ class PackOutput:
         return receipt.shards_in(self._published.shards if self._published else ())
 
     def base_of(self, receipt: Receipt) -> Manifest | None:
-        """Return the dataset as that pack found it. Classes and categories only ever gain."""
-        if self._published and receipt.first:
-            return replace(self._published, shards=self._published.shards[: receipt.first])
-        return None
+        return receipt.base_in(self._published.shards if self._published else ())
 
     def confirm(self, receipt: Receipt) -> int:
         """End as the second run of a pack that is published. Return the dataset's samples."""

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Sequence
 
 from shardkit.format.manifest import Manifest, ShardEntry
-from shardkit.format.publish_state import Receipt, content_digest
+from shardkit.format.publish_state import Receipt, content_digest, without_shards
 from shardkit.packing.feed import open_feed
 from shardkit.packing.folder import NullFolder
 from shardkit.packing.job import Job
@@ -28,6 +28,7 @@ def receipt_for(job: Job, base: Manifest | None, written: Written) -> Receipt:
         first=len(base.shards) if base else 0,
         count=len(written.shards),
         content=content_digest([shard.entry for shard in written.shards]),
+        base=without_shards(base),
     )
 
 

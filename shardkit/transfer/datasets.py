@@ -13,6 +13,7 @@ from shardkit.storage.store import MissingObjectError
 from shardkit.transfer.inventory import SourceDataset, SourceFile
 from shardkit.transfer.options import UploadOptions
 from shardkit.transfer.publish.changes import listed_names
+from shardkit.transfer.publish.local_lock import is_at_rest
 from shardkit.transfer.publish.location import Location
 from shardkit.transfer.publish.publication import Publication
 from shardkit.transfer.publish.state_file import state_at
@@ -57,7 +58,7 @@ class DatasetSender:
         """Return what became of each shard, and whether the manifest had to be written."""
         shards = self.dataset.shards()
         # With nothing to do, nothing is written, so this needs no more than the right to read.
-        is_settled = self._expected.is_same and state_at(self._location).is_idle
+        is_settled = self._expected.is_same and is_at_rest(self._location)
         if is_settled and (skipped := self._sender.skip_all(shards)):
             return skipped, False
         with Publication(self._location, "upload", progress) as publication:

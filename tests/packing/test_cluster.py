@@ -4,6 +4,7 @@ import signal
 import pytest
 
 import shardkit
+from shardkit.storage.opening import open_store
 from tests.support.packing import (
     by_key,
     keys,
@@ -89,6 +90,19 @@ def test_s3_on_both_ends(scheduler, s3, s3_client, bucket):
     done = shardkit.pack(f"{bucket}/in", f"{bucket}/out", shard_size="50kB", **options)
     assert by_key(f"{bucket}/out") == {str(n): {"dat": noise(n, 2000)} for n in range(40)}
     assert len(objects.files("out/")) == done.shards + 1 == 3
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_dataset_is_replaced_by_way_of_staged_shards(scheduler, tmp_path, is_remote, request):
+    url, options = tmp_path / "out", {"shard_size": "30kB"}
+    if is_remote:
+        url = request.getfixturevalue("bucket")
+        options["storage_options"] = {"endpoint_url": request.getfixturevalue("s3").endpoint_url}
+    for start in (0, 100):
+        items = [{"__key__": str(n), "bin": noise(n, 900)} for n in range(start, start + 40)]
+        done = shardkit.pack(items, url, scheduler=scheduler, overwrite=True, **options)
+    assert sorted(keys(url)) == list(map(str, range(100, 140)))
+    assert len(list(open_store(url).list())) == done.shards + 1
 
 
 def test_a_killed_worker_loses_no_sample(scheduler, tmp_path):

@@ -12,11 +12,9 @@ from itertools import count
 
 import pytest
 
-from shardkit.transfer.publish import lease
 from tools.fault_proxy import FaultProxy
 from tools.local_s3 import LocalS3, is_installed, local_s3
 from tools.loopback import HOST
-from tools.rivals.writers import SHORT_LEASE
 
 _CHOSEN = [name for name in os.environ.get("SHARDKIT_TEST_S3", "").split(",") if name]
 SERVERS = _CHOSEN or ["moto", "minio"]
@@ -105,12 +103,6 @@ def allow_everyone_to_get(s3_client, bucket):
         "Statement": [{**rule, "Resource": f"arn:aws:s3:::{name}/*"}],
     }
     s3_client.put_bucket_policy(Bucket=name, Policy=json.dumps(policy))
-
-
-@pytest.fixture
-def short_lease(monkeypatch):
-    """Writers in this process and its forks take over from one that is silent for 3.5 s."""
-    monkeypatch.setattr(lease, "TIMES", SHORT_LEASE)
 
 
 def point_at(server, monkeypatch):

@@ -10,6 +10,7 @@ import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -85,7 +86,8 @@ def write(machine: Machine, writer: Writer, url: str, step: int | None, stall: f
     """On a disk, die before the rename or removal number `step`, or `stall` there if not 0."""
     machine.enter()
     if step is not None:
-        at_each_disk_step(url, step, (lambda: time.sleep(stall)) if stall else die)
+        steps, mishap = count(), partial(time.sleep, stall) if stall else die
+        at_each_disk_step(url, lambda _: next(steps) == step and mishap())
     try:
         writer.run(url)
     except shardkit.ShardkitError as error:
@@ -111,14 +113,12 @@ def read(machine: Machine, url: str, stop: Path) -> None:
             time.sleep(0.4)
 
 
-def at_each_disk_step(folder: str, step: int, action: Callable[[], object]) -> None:
-    """Call `action` before this process renames or removes a file in `folder` for the nth time."""
-    steps = count()
+def at_each_disk_step(folder: str, action: Callable[[str], object]) -> None:
+    """Call `action` with each path in `folder` that this process is about to make or remove."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        is_step = event in ("os.rename", "os.remove") and str(arguments[0]).startswith(folder)
-        if is_step and next(steps) == step:
-            action()
+        if event in ("os.rename", "os.remove") and str(arguments[0]).startswith(folder):
+            action(str(arguments[event == "os.rename"]))
 
     sys.addaudithook(hook)
 
@@ -128,7 +128,7 @@ def die() -> None:
 
 
 def _text(key: str) -> str:
-    return random.Random(key).randbytes(1500).hex()
+    return random.Random(key).randbytes(2800).hex()
 
 
 def _take_out_exclusion() -> None:

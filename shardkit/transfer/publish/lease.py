@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 from shardkit.errors import InputError, StorageError, warn
@@ -67,6 +68,8 @@ class Lease:
         self._stored: StoredState | None = None
         self._renewed_at = 0.0
         self.is_held = False
+        self.needs_clearing = False
+        """Whether a late renewal has brought back a state that a rival had removed."""
         self._writing = threading.RLock()
         self._renewer = ThreadPool(1)
         # With retries of its own: renewals must not count as the progress of a failing upload.
@@ -126,8 +129,8 @@ class Lease:
     def release(self, state: PublishState) -> None:
         """Leave `state` for the next writer, or no file if it says nothing."""
         self._renewer.shutdown()
-        store, state = self._location.store, replace(state, holder=None)
         with self._writing, suppress(LeaseLostError):
+            store, state = self._location.store, replace(state, holder=None)
             if state != PublishState() or (self._stored and not self._remove(store)):
                 self._renew(store, state)
             self.is_held = False
@@ -183,9 +186,8 @@ class Lease:
         self._store_ours(store, state)
         # MinIO ignores If-Match on a name that is free, so a rival may have come and gone.
         if self._time_left() <= 0 and state.holder and not self._is_intact(store):
-            with suppress(StorageError):
-                self._store_state(store, replace(state, holder=None, change=None))
             self.is_held = False
+            self.needs_clearing = True
             raise lease_lost(self._location.url)
         self._renewed_at = sent_at
 
@@ -214,11 +216,10 @@ class Lease:
 
     def _remove(self, store: Store) -> bool:
         """Return False where that is not allowed."""
-        tries = 0
+        tries = count()
 
         def seconds_left() -> float:
-            nonlocal tries
-            if (tries := tries + 1) > 1:  # The first may have worked, and a rival have come since.
+            if next(tries):  # The first may have worked, and a rival have come since.
                 self._reread(self._spare_store)
             return self.seconds_left()
 

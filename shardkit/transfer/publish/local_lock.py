@@ -3,6 +3,7 @@
 The note says what the store cannot. Losing it costs a wait, or in one narrow case a second append.
 """
 
+import os
 import threading
 from contextlib import suppress
 from dataclasses import replace
@@ -10,7 +11,7 @@ from typing import Any
 
 from shardkit.errors import ShardkitError, StorageError
 from shardkit.format.publish_state import PublishState, decode_state, encode_state
-from shardkit.transfer.publish.folder_lock import FolderLock
+from shardkit.transfer.publish.folder_lock import LOCK_NAME, FolderLock
 from shardkit.transfer.publish.lease import busy
 from shardkit.transfer.publish.location import Location
 from shardkit.transfer.publish.state_file import state_at
@@ -42,6 +43,11 @@ class LocalLock:
             lock, self._lock = self._lock, None
         if lock:
             lock.release(keep_note=not forget and self.note != PublishState())
+
+
+def is_at_rest(location: Location) -> bool:
+    """Whether no writer is at work there, and none has left anything to finish."""
+    return state_at(location).is_idle and not os.path.exists(location.folder / LOCK_NAME)
 
 
 def _lock_folder(location: Location) -> FolderLock | None:

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Self
 
-from shardkit.errors import StorageError, warn
+from shardkit.errors import ShardkitError, StorageError, warn
 from shardkit.format.manifest import PACK_JOURNAL_NAME
 from shardkit.format.publish_state import Change, NewFile, Receipt
 from shardkit.progress import SILENT, Progress
@@ -136,7 +136,9 @@ class Publication:
 
     def close(self, error: BaseException | None = None) -> None:
         try:
-            if not self._lease.is_held:
+            if self._lease.needs_clearing:
+                self._clear_up_after_losing()
+            elif not self._lease.is_held:
                 self._lock.change_note(holder=None)
             elif self.is_in_touch(error):
                 self._release(error)
@@ -168,6 +170,19 @@ class Publication:
         if change or note.receipts:
             self._lease.update(change=None, receipts=tuple(self._valid(receipts)))
 
+    def _retake_lease(self) -> None:
+        self._lease.abandon()
+        self._lock.change_note(holder=self._lease.holder if self._lease.needs_clearing else None)
+        self._lease, self._has_begun = self._new_lease(), False
+        self._take_lease()
+
+    def _clear_up_after_losing(self) -> None:
+        """Remove what late requests have left, so that nobody waits for a lease that is void."""
+        with suppress(ShardkitError):
+            self._retake_lease()
+            self.discard()
+            self._release(None)
+
     def _finish_earlier(self, change: Change) -> None:
         self._progress.note(f"Finishing what an interrupted writer of {self.location.url} began.")
         with suppress(ImpossibleChangeError):
@@ -193,13 +208,13 @@ class Publication:
 
     def _await_rival(self, change: Change) -> None:
         """A writer that takes over carries out a recorded change before anything else."""
-        self._lease.abandon()
-        self._lease = self._new_lease()
         try:
-            self._take_lease()
+            self._retake_lease()
         except lease.BusyError:
             if state_at(self.location).change == change:
                 self._await_rival(change)
+        else:
+            self.tidy()
         self.current = self.location.manifest()
 
     def _is_intact(self, store: Store) -> bool:
