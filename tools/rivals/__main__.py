@@ -14,14 +14,12 @@ import argparse
 import os
 import sys
 import tempfile
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from shardkit.transfer.publish import lease
 from tools.local_s3 import local_s3
 from tools.rivals.round import FORK_SERVER, Round, Verdict
-from tools.rivals.writers import SHORT_LEASE
+from tools.rivals.writers import hurry
 
 
 def main() -> int:
@@ -33,8 +31,7 @@ def main() -> int:
         "--sabotage", action="store_true", help="take out locks and conditions, to see it fail"
     )
     given = parser.parse_args()
-    warnings.simplefilter("ignore")
-    lease.TIMES = SHORT_LEASE
+    hurry()
     verdicts = []
     with local_s3("minio") as s3, tempfile.TemporaryDirectory(prefix="rivals-") as work:
         environment = s3.child_environment() | {"XDG_CACHE_HOME": work}

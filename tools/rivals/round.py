@@ -26,7 +26,7 @@ FORK_SERVER = multiprocessing.get_context("forkserver")
 
 _MISHAPS = ("none", "kill", "kill", "kill, late request", "stall", "late request", "lost reply")
 _MOST_WRITES, _MOST_DISK_STEPS = 14, 18
-_MOST_RUNS = 6
+_MOST_REFUSALS = 4
 # Starting a process polls all the others, and only one thread may collect an exit status.
 _polling = threading.Lock()
 
@@ -126,7 +126,8 @@ class Round:
         watcher = _ReleaseWatcher()
         proxy.inject(watcher, key=STATE_NAME, times=None)
         time.sleep(rival.starts_after)
-        for _ in range(_MOST_RUNS):
+        refusals = 0
+        while refusals < _MOST_REFUSALS:
             self._run(rival, machine, proxy)
             if rival.status is not None and rival.status < 0:
                 rival.was_killed = True
@@ -135,10 +136,11 @@ class Round:
                 if rival.moves_on and not watcher.has_released:
                     machine = self._machine(f"{name}-again", proxy.url)
             elif rival.status == 1 and "is writing to" in machine.log.read_text():
-                self._verdict.refusals += 1
+                refusals += 1
                 time.sleep(1)
             else:
                 break
+        self._verdict.refusals += refusals
         if rival.status not in (0, 1) or (rival.status == 1 and not machine.log.exists()):
             self._verdict.problems.append(f"{name} ended with {rival.status}")
         said = f" ({machine.log.read_text()[:60]})" if rival.status and machine.log.exists() else ""

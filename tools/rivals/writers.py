@@ -10,7 +10,7 @@ import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from typing import Any
 import shardkit
 from shardkit.storage.conditions import Condition
 from shardkit.storage.s3 import multipart, store
+from shardkit.storage.s3.client import S3Client
 from shardkit.storage.s3.conditional import send_if
 from shardkit.transfer.publish import lease
 from shardkit.transfer.publish.fence import LeaseTimes
@@ -76,10 +77,16 @@ class Machine:
 
     def enter(self) -> None:
         os.environ.update(self.environment)
-        warnings.simplefilter("ignore")
-        lease.TIMES = SHORT_LEASE
+        hurry()
         if self.sabotage:
             _take_out_exclusion()
+
+
+def hurry() -> None:
+    """Shorten the lease, and make each S3 client once, since that is most of a round's cost."""
+    warnings.simplefilter("ignore")
+    lease.TIMES = SHORT_LEASE
+    vars(store)["S3Client"] = cache(S3Client)
 
 
 def write(machine: Machine, writer: Writer, url: str, step: int | None, stall: float) -> None:

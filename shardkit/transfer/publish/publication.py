@@ -173,7 +173,8 @@ class Publication:
     def _retake_lease(self) -> None:
         self._lease.abandon()
         self._lock.change_note(holder=self._lease.holder if self._lease.needs_clearing else None)
-        self._lease, self._has_begun = self._new_lease(), False
+        self._lease = self._new_lease()
+        self._has_begun = self._has_replaced = False
         self._take_lease()
 
     def _clear_up_after_losing(self) -> None:
