@@ -27,7 +27,8 @@ def advise_for_table(inputs: Inputs) -> None:
         return
     with suppress(InputError):  # Packing the table will say what is wrong.
         require("table", "pyarrow", purpose="")
-        from shardkit.sources.hf.features import HfFeatures, open_parquet
+        from shardkit.sources.hf.features import HfFeatures
+        from shardkit.sources.table.parquet import open_parquet
 
         with open_parquet(file) as parquet:
             features = HfFeatures.of(parquet.schema_arrow)

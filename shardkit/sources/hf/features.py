@@ -2,18 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from shardkit.errors import InputError
 from shardkit.sources.file_samples import IMAGE_SUFFIXES, NO_SUFFIX_FIELD
-from shardkit.sources.inputs import InputFile
-from shardkit.units import MiB
 
 _SIGNATURES = {
     "jpg": rb"\xff\xd8\xff",
@@ -62,18 +58,6 @@ class HfFeatures:
         return cls(
             schema.names, [each.name for each in schema if _is_media(each.type)], class_labels
         )
-
-
-@contextmanager
-def open_parquet(file: InputFile) -> Iterator[pq.ParquetFile]:
-    with file.open() as stored:
-        try:
-            yield pq.ParquetFile(
-                stored, buffer_size=MiB, pre_buffer=False, page_checksum_verification=True
-            )
-        except (pa.ArrowException, OSError, UnicodeError) as error:
-            reason = str(error).strip().partition("\n")[0].rstrip(".")
-            raise InputError(f"{file.url} cannot be read as Parquet: {reason}.") from None
 
 
 def suffix_of(data: bytes, path: str | None) -> str:

@@ -10,7 +10,7 @@ from shardkit.errors import InputError, UsageError, warn
 from shardkit.format.samples import Record
 from shardkit.format.values import to_key
 from shardkit.sources.classes import CLASS_FIELD, ClassList, ClassNumbering, class_name, no_class
-from shardkit.sources.hf.features import HfFeatures, open_parquet, suffix_of
+from shardkit.sources.hf.features import HfFeatures, suffix_of
 from shardkit.sources.inputs import InputFile, first_few
 from shardkit.sources.json_rows import as_tag, json_rows, python_values
 from shardkit.sources.jsonl.fields import FIELD as RECORD_FIELD
@@ -19,6 +19,7 @@ from shardkit.sources.protocols import Log, OrderedSource, Request
 from shardkit.sources.stems import distinct_stems
 from shardkit.sources.table import PARQUET_SUFFIXES
 from shardkit.sources.table.options import no_such_column
+from shardkit.sources.table.parquet import open_parquet
 from shardkit.units import MiB
 
 _BATCH_BYTES, _MOST_BATCH_ROWS = 8 * MiB, 1024

@@ -1,7 +1,7 @@
 """Parquet files, read a few megabytes at a time however large their row groups are."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import accumulate
@@ -76,21 +76,8 @@ class ParquetTable(TableFile):
     def _place(self, first: int, row: int) -> str:
         return f"{self.file.url}, row {first + row + 1}"
 
-    @contextmanager
-    def _open(self, int96_unit: str | None = None) -> Iterator[pq.ParquetFile]:
-        with self.file.open() as stored:
-            try:
-                yield pq.ParquetFile(
-                    stored,
-                    metadata=_footer(self.file, self.file.stamp()),
-                    buffer_size=256 * KiB,
-                    pre_buffer=False,
-                    coerce_int96_timestamp_unit=int96_unit or self._int96_unit,
-                    page_checksum_verification=True,
-                )
-            except (pa.ArrowException, OSError, UnicodeError) as error:
-                reason = str(error).strip().partition("\n")[0].rstrip(".")
-                raise InputError(f"{self.file.url} cannot be read as Parquet: {reason}.") from None
+    def _open(self, int96_unit: str | None = None) -> AbstractContextManager[pq.ParquetFile]:
+        return open_parquet(self.file, int96_unit or self._int96_unit)
 
     def _safe_int96_unit(self) -> str:
         """Return `us` if an old-style timestamp would wrap around as nanoseconds, as 9999 does."""
@@ -181,6 +168,24 @@ class ParquetTable(TableFile):
         )
         if categorical and isinstance(column.type, str):
             self.vocabularies.add(name, values.cast(pa.string()).unique().drop_null().to_pylist())
+
+
+@contextmanager
+def open_parquet(file: InputFile, int96_unit: str = "ns") -> Iterator[pq.ParquetFile]:
+    """Open a file, and explain pyarrow's errors in reading it."""
+    with file.open() as stored:
+        try:
+            yield pq.ParquetFile(
+                stored,
+                metadata=_footer(file, file.stamp()),
+                buffer_size=256 * KiB,
+                pre_buffer=False,
+                coerce_int96_timestamp_unit=int96_unit,
+                page_checksum_verification=True,
+            )
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            reason = str(error).strip().partition("\n")[0].rstrip(".")
+            raise InputError(f"{file.url} cannot be read as Parquet: {reason}.") from None
 
 
 @lru_cache(maxsize=4)
