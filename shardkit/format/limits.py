@@ -4,6 +4,9 @@ from shardkit.errors import InputError
 from shardkit.units import GiB, MiB
 
 FORMAT_VERSION = 1
+"""That of every shard, and of a dataset that was only packed and appended to."""
+REVISED_FORMAT_VERSION = 2
+"""That of a manifest with indexed tars, layers or removals."""
 
 MAX_SAMPLE_BYTES = 4 * GiB
 MAX_BLOCK_BYTES = 5 * GiB
@@ -15,9 +18,9 @@ MAX_SECTION_BYTES = 1 * GiB
 MAX_MANIFEST_BYTES = 256 * MiB
 
 
-def check_version(version: int) -> None:
-    if version > FORMAT_VERSION:
+def check_version(version: int, newest: int = FORMAT_VERSION) -> None:
+    if version > newest:
         raise InputError(
             f"format_version is {version}, and this shardkit reads up to version "
-            f"{FORMAT_VERSION}. Upgrade shardkit to open it."
+            f"{newest}. Upgrade shardkit to open it."
         )

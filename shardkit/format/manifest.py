@@ -2,45 +2,30 @@
 
 import hashlib
 import json
-import re
+import struct
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from itertools import chain
 from typing import Any, Self
 
 from shardkit.errors import CorruptDataError, InputError
+from shardkit.format.entries import INDEX_SUFFIX, SHARD_KEYS, FileEntry, known_keys
+from shardkit.format.entries import ShardEntry as ShardEntry
 from shardkit.format.limits import (
     FORMAT_VERSION,
-    MAX_BLOCK_BYTES,
     MAX_MANIFEST_BYTES,
-    MAX_SECTION_BYTES,
+    REVISED_FORMAT_VERSION,
     check_version,
 )
 from shardkit.format.manifest_forms import check_forms
+from shardkit.format.revisions import Contents, Layer, Revision, decode_revisions
 
 MANIFEST_NAME = "manifest.json"
 PACK_JOURNAL_NAME = ".pack-journal"
 """Lies where the manifest will, for as long as a pack is unfinished."""
 SAMPLES_LAYOUT, ROWS_LAYOUT = "samples", "rows"
 
-# No slash and no leading dot: a manifest cannot point outside its folder.
-_SHARD_NAME = re.compile(r"\w[\w.-]{0,240}\.tar(\.zst)?")
-_SHA256, _XXH3 = re.compile(r"[0-9a-f]{64}"), re.compile(r"[0-9a-f]{16}")
 _TAR_HEADER_BYTES = 512
-_MOST_SHARD_BYTES = 2**48
-# Each key takes two bytes or more of its section.
-_MOST_SHARD_SAMPLES = MAX_SECTION_BYTES // 2
-# At best, zstd stores 128 KiB in four bytes.
-_BEST_ZSTD_RATIO = 2**15
-_SHARD_KEYS: dict[str, type] = {
-    "name": str,
-    "bytes": int,
-    "raw_bytes": int,
-    "samples": int,
-    "blocks": int,
-    "sha256": str,
-    "footer_offset": int,
-    "footer_checksum": str,
-}
 _KEYS: dict[str, type] = {
     "format_version": int,
     "layout": str,
@@ -53,41 +38,6 @@ _KEYS: dict[str, type] = {
     "shuffled": str,
     "shards": list,
 }
-
-
-@dataclass(frozen=True, slots=True)
-class ShardEntry:
-    name: str
-    bytes: int
-    raw_bytes: int
-    samples: int
-    blocks: int
-    sha256: str
-    footer_offset: int
-    footer_checksum: str
-
-    def to_json(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in _SHARD_KEYS}
-
-    @classmethod
-    def from_json(cls, value: object) -> Self:
-        entry = cls(**_known_keys(value, _SHARD_KEYS))
-        if not _SHARD_NAME.fullmatch(entry.name):
-            raise CorruptDataError(f"{entry.name!r:.80} cannot be the name of a shard")
-        if not (_SHA256.fullmatch(entry.sha256) and _XXH3.fullmatch(entry.footer_checksum)):
-            raise CorruptDataError(f"the checksums of {entry.name} are not hex digits")
-        if not entry._is_possible():
-            raise CorruptDataError(f"the sizes of {entry.name} are impossible")
-        return entry
-
-    def _is_possible(self) -> bool:
-        ratio = _BEST_ZSTD_RATIO if self.name.endswith(".zst") else 1
-        return (
-            0 < self.blocks <= self.samples <= min(self.raw_bytes, _MOST_SHARD_SAMPLES)
-            and self.blocks <= self.footer_offset < self.bytes
-            and self.raw_bytes <= min(self.footer_offset * ratio, self.blocks * MAX_BLOCK_BYTES)
-            and max(self.bytes, self.raw_bytes) < _MOST_SHARD_BYTES
-        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,18 +55,93 @@ class Manifest:
     shuffled: str = "none"
     """How far packing mixed the samples: `none`, `buffer` or `whole`."""
 
+    revisions: Sequence[Revision] = ()
+    """The changes so far. With none, all that follows is empty too, and the format is 1."""
+    removals: Sequence[Sequence[int]] = ()
+    """The positions that each `remove` since the last purge took."""
+    purged_samples: int = 0
+    purged_keys: Sequence[str] = ()
+    layers: Sequence[Layer] = ()
+    base: Contents | None = None
+    """What `shards` hold by themselves, if there are layers."""
+
     @property
     def samples(self) -> int:
+        """How many a reader gets."""
+        return self.stored_samples - sum(map(len, self.removals))
+
+    @property
+    def stored_samples(self) -> int:
         return sum(shard.samples for shard in self.shards)
+
+    @property
+    def written(self) -> int:
+        """How many samples the dataset has ever had. New keys are numbered from here."""
+        return self.stored_samples + self.purged_samples
+
+    @property
+    def base_contents(self) -> Contents:
+        return self.base or Contents(sorted(self.fields), self.schema)
+
+    @property
+    def all_shards(self) -> list[ShardEntry]:
+        """Those of the base, and then those of each layer."""
+        return [*self.shards, *(each.entry for layer in self.layers for each in layer.shards)]
+
+    @property
+    def files(self) -> list[FileEntry]:
+        """The files beside the manifest that belong to the dataset."""
+        return [*self.all_shards, *(s.tar for s in self.shards if s.tar and s.tar.owned)]
 
     @property
     def metadata(self) -> dict[str, Any]:
         """What `source` says of the data, which still holds when that is packed again."""
         return {name: value for name, value in self.source.items() if name != "kind"}
 
+    def fingerprint(self, shards: int | None = None, removals: int | None = None) -> str:
+        """Name what decides the order, or did when there were only so many shards and removals."""
+        removed = sorted(chain.from_iterable(self.removals[:removals]))
+        marked = b"-" + struct.pack(f"<{len(removed)}q", *removed) if removed else b""
+        return fingerprint(self.shards[:shards], marked)
+
+    def content_fingerprint(self) -> str:
+        """Name what the samples hold. Every join and removal changes it."""
+        if not self.layers:
+            return self.fingerprint()
+        return fingerprint(self.all_shards[len(self.shards) :], self.fingerprint().encode())
+
+    def layers_stamp(self, tag: str | None = None) -> str:
+        """Name the layers, or those that set `tag`. Without any it is empty."""
+        layers = (layer for layer in self.layers if tag is None or tag in layer.tags)
+        shards = [each.entry for layer in layers for each in layer.shards]
+        return fingerprint(shards) if shards else ""
+
+    def revised(self, kind: str, **changes: Any) -> Self:
+        """Return the next revision."""
+        revision = Revision(kind, self.fingerprint(), self.content_fingerprint())
+        return replace(self, revisions=(*self.revisions, revision), **changes)
+
     def extends(self, other: "Manifest") -> bool:
-        """Whether this dataset is `other` with no or more shards appended."""
-        return list(self.shards[: len(other.shards)]) == list(other.shards)
+        """Whether this dataset is `other`, or has come from it by appends and revisions."""
+        shared = len(other.revisions)
+        if list(self.revisions[:shared]) != list(other.revisions):
+            return False
+        if not shared and list(self.shards[: len(other.shards)]) == list(other.shards):
+            return True
+        later = self.revisions[shared:]
+        then = later[0].content if later else self.content_fingerprint()
+        return then == other.content_fingerprint()
+
+    def standalone(self) -> Self:
+        """Return the manifest of a copy that has brought every indexed tar along."""
+        return replace(self, shards=tuple(map(_with_own_tar, self.shards)))
+
+
+def _with_own_tar(entry: ShardEntry) -> ShardEntry:
+    if not entry.tar or entry.tar.owned:
+        return entry
+    name = f"{entry.name.removesuffix(INDEX_SUFFIX)}.indexed.tar"
+    return replace(entry, tar=replace(entry.tar, folder="", name=name, owned=True))
 
 
 def fingerprint(shards: Sequence[ShardEntry], selection: bytes = b"") -> str:
@@ -127,7 +152,7 @@ def fingerprint(shards: Sequence[ShardEntry], selection: bytes = b"") -> str:
 
 def encode_manifest(manifest: Manifest) -> bytes:
     values = {
-        "format_version": FORMAT_VERSION,
+        "format_version": REVISED_FORMAT_VERSION if manifest.revisions else FORMAT_VERSION,
         "layout": manifest.layout,
         "samples": manifest.samples,
         "fields": dict(sorted(manifest.fields.items())),
@@ -136,6 +161,7 @@ def encode_manifest(manifest: Manifest) -> bytes:
         "classes": list(manifest.classes),
         "source": dict(manifest.source),
         "shuffled": manifest.shuffled,
+        **(_revision_values(manifest) if manifest.revisions else {}),
     }
     # Through JSON and back, so that the checksum covers what a reader will see.
     values = json.loads(json.dumps(values, allow_nan=False))
@@ -153,6 +179,17 @@ def encode_manifest(manifest: Manifest) -> bytes:
     return data
 
 
+def _revision_values(manifest: Manifest) -> dict[str, Any]:
+    return {
+        "written": manifest.written,
+        "revisions": list(map(asdict, manifest.revisions)),
+        "removals": manifest.removals,
+        "purged_keys": manifest.purged_keys,
+        "base": asdict(manifest.base) if manifest.base else {},
+        "layers": [layer.to_json() for layer in manifest.layers],
+    }
+
+
 def decode_manifest(data: bytes) -> Manifest:
     """Return a manifest whose every value has the type, form and range that the format gives it.
 
@@ -162,10 +199,14 @@ def decode_manifest(data: bytes) -> Manifest:
         raise CorruptDataError(f"it passes the limit of {MAX_MANIFEST_BYTES:,} bytes")
     try:
         document = json.loads(data)
-        check_version(_known_keys(document, {"format_version": int})["format_version"])
-        values = _known_keys(document, _KEYS)
-        values["shards"] = [_known_keys(shard, _SHARD_KEYS) for shard in values["shards"]]
-        checksum = _checksum(values)
+        version = known_keys(document, {"format_version": int})["format_version"]
+        check_version(version, REVISED_FORMAT_VERSION)
+        values = known_keys(document, _KEYS)
+        if is_revised := version == REVISED_FORMAT_VERSION:
+            checksum = _checksum({key: document[key] for key in document.keys() - {"checksum"}})
+        else:
+            values["shards"] = [known_keys(shard, SHARD_KEYS) for shard in values["shards"]]
+            checksum = _checksum(values)
     except (ValueError, RecursionError) as error:
         raise CorruptDataError(f"it is not JSON ({error})") from None
     shards = tuple(map(ShardEntry.from_json, values.pop("shards")))
@@ -175,7 +216,10 @@ def decode_manifest(data: bytes) -> Manifest:
         raise InputError(
             f"the layout {values['layout']!r:.80} is unknown. Upgrade shardkit to open it."
         )
-    check_forms(values, is_table=values["layout"] == ROWS_LAYOUT)
+    is_table = values["layout"] == ROWS_LAYOUT
+    check_forms(values, is_table=is_table)
+    if is_revised:
+        values |= decode_revisions(document, shards, is_table)
     del values["format_version"]
     samples = values.pop("samples")
     manifest = Manifest(shards, **values)
@@ -184,26 +228,17 @@ def decode_manifest(data: bytes) -> Manifest:
 
 
 def _check_counts(manifest: Manifest, samples: int) -> None:
-    if len({shard.name for shard in manifest.shards}) < len(manifest.shards):
+    if len({file.name for file in manifest.files}) < len(manifest.files):
         raise CorruptDataError("it lists a shard twice")
-    if samples != manifest.samples or any(count > samples for count in manifest.fields.values()):
+    most_with_a_field = max(manifest.fields.values(), default=0)
+    if samples != manifest.samples or most_with_a_field > manifest.stored_samples:
         raise CorruptDataError("its counts of samples disagree")
-    for shard in manifest.shards:
+    for shard in manifest.all_shards:
         if (
             manifest.layout == SAMPLES_LAYOUT
             and shard.samples * _TAR_HEADER_BYTES > shard.raw_bytes
         ):
             raise CorruptDataError(f"the sizes of {shard.name} are impossible")
-
-
-def _known_keys(value: object, types: Mapping[str, type]) -> dict[str, Any]:
-    """Return the keys that this version knows. Later versions may add others."""
-    if not isinstance(value, dict):
-        raise CorruptDataError("it does not have the shape of a shardkit manifest")
-    for key, kind in types.items():
-        if type(value.get(key)) is not kind:
-            raise CorruptDataError(f"`{key}` is missing or has the wrong type")
-    return {key: value[key] for key in types}
 
 
 def _checksum(values: Mapping[str, Any]) -> str:

@@ -35,6 +35,17 @@ def check_forms(values: Mapping[str, Any], *, is_table: bool) -> None:
         raise CorruptDataError(f"`{wrong[0]}` has the wrong form")
 
 
+def check_layer_forms(values: Mapping[str, Any], *, is_table: bool) -> None:
+    """Do the same for what a manifest says of a layer, or of the base beneath it."""
+    forms: dict[str, Form] = {
+        "fields": _list_of(lambda name: _is_text(name) and is_field(name)),
+        "schema": _is_schema if is_table else _is_empty,
+        "tags": _list_of(_is_text),
+    }
+    if wrong := [key for key, fits in forms.items() if not _may(values, key, fits)]:
+        raise CorruptDataError(f"the `{wrong[0]}` of a layer or of the base has the wrong form")
+
+
 def _may(value: Mapping[str, Any], key: str, fits: Form) -> bool:
     return key not in value or fits(value[key])
 

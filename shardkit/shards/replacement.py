@@ -33,6 +33,6 @@ def replacement_of(store: Store, entry: ShardEntry) -> str | None:
     swap = unfinished_swap(store)
     with suppress(ShardkitError):
         current = fetch_manifest(store)
-        if current and current.manifest and entry not in current.manifest.shards:
+        if current and current.manifest and entry not in current.manifest.all_shards:
             return f"The dataset at {store.url} was replaced after it was opened. Open it again."
     return swap

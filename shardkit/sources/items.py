@@ -36,7 +36,7 @@ class Items(PositionalSource):
         self._count = len(items)
         self._items = items
         self._options = options
-        self._first_key = base.samples if base else 0
+        self._first_key = base.written if base else 0
         self._last: tuple[int, Any] | None = None
         self.recipe, self.watched = stamp_function(options.fn)
 

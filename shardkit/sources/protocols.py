@@ -15,7 +15,7 @@ reads them) and gives the same samples for the same input and options.
 
 Bad input is an `InputError` that names the file, and the line where there is one. Under
 `--append`, `Request.base` is the dataset so far: class and category numbers must stay as they are,
-keys that count samples start at `base.samples`, and `About` describes the old and new together.
+keys that count samples start at `base.written`, and `About` describes the old and new together.
 """
 
 from abc import ABC, abstractmethod

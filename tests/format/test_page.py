@@ -118,8 +118,8 @@ def test_an_unknown_section_is_ignored(tmp_path):
 
 
 def test_a_newer_manifest_is_refused_by_name(tmp_path):
-    (tmp_path / "manifest.json").write_text('{"format_version": 2, "all": "different"}')
-    with pytest.raises(InputError, match=r"format_version is 2.*Upgrade"):
+    (tmp_path / "manifest.json").write_text('{"format_version": 3, "all": "different"}')
+    with pytest.raises(InputError, match=r"format_version is 3.*Upgrade"):
         describe(tmp_path)
 
 

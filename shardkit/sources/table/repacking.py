@@ -40,7 +40,7 @@ class RepackedTable(RowSource[Positions]):
         self._schema = schema = Schema.from_json(manifest.schema)
         self._vocabularies = manifest.source.get("vocabularies", {})
         self._block_bytes, self._compressed = options.block_bytes, options.zstd_level is not None
-        self._first_number = base.samples if base else 0
+        self._first_number = base.written if base else 0
         self._new_tags = options.tag_field
         _check_options(options, schema)
         block_map = BlockMap.of(view)

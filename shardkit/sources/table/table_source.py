@@ -54,7 +54,7 @@ class TableSource(RowSource[TablePart]):
         builder = SchemaBuilder(self._tables, options, base, like)
         self._plan = builder.plan(words)
         _warn(list(builder.warnings.values()))
-        start = base.source.get("rows_read", base.samples) if base else 0
+        start = base.source.get("rows_read", base.written) if base else 0
         self._first_rows = list(accumulate((table.rows for table in self._tables), initial=start))
         self.parts = [TablePart(n, each) for n, t in enumerate(self._tables) for each in t.sections]
         self.about = About(

@@ -53,7 +53,7 @@ def is_carried_out(
 
 
 def listed_names(stored: StoredManifest | None) -> list[str]:
-    return [entry.name for entry in stored.manifest.shards] if stored and stored.manifest else []
+    return [file.name for file in stored.manifest.files] if stored and stored.manifest else []
 
 
 def digest_of(stored: StoredManifest | None) -> str | None:
