@@ -31,6 +31,8 @@ class _Difference:
     replaces: bool = False
     published: Collection[str] = ()
     """The shards that the store's manifest lists just as ours does."""
+    taken: Collection[str] = ()
+    """All the files that it lists."""
 
 
 class DatasetSender:
@@ -74,11 +76,12 @@ class DatasetSender:
         return sent, not difference.is_same
 
     def _new_files(self, difference: _Difference) -> list[NewFile]:
-        prefix, kept = self.dataset.prefix, difference.published
-        return [
-            NewFile(s.name, s.bytes, s.sha256, difference.replaces and prefix + s.name not in kept)
-            for s in self.dataset.manifest.shards
-        ]
+        def is_staged(name: str) -> bool:
+            is_new = self.dataset.prefix + name not in difference.published
+            return is_new and (difference.replaces or name in difference.taken)
+
+        files = self.dataset.manifest.files
+        return [NewFile(file.name, file.bytes, file.sha256, is_staged(file.name)) for file in files]
 
     def _stored(self, files: Sequence[NewFile]) -> list[SourceFile]:
         pairs = zip(self.dataset.shards(), files, strict=True)
@@ -102,9 +105,10 @@ class DatasetSender:
         replaces = not dataset.manifest.extends(there.manifest)
         if replaces:
             _require_overwrite(self._location, there.manifest, self._options)
-        shared = set(dataset.manifest.shards).intersection(there.manifest.shards)
+        shared = set(dataset.manifest.files).intersection(there.manifest.files)
         published = {dataset.prefix + entry.name for entry in shared}
-        return _Difference(there.data == dataset.manifest_bytes, replaces, published)
+        is_same = there.data == dataset.manifest_bytes
+        return _Difference(is_same, replaces, published, set(listed_names(there)))
 
     def _spare_foreign_tar(self, shard: SourceFile) -> None:
         """A WebDataset has no manifest, and often names its shards as we name plain ones."""

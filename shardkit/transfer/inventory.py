@@ -3,16 +3,24 @@
 import os
 import posixpath
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from shardkit.errors import CorruptDataError, InputError, UsageError, warn
 from shardkit.format.limits import MAX_MANIFEST_BYTES
-from shardkit.format.manifest import MANIFEST_NAME, PACK_JOURNAL_NAME, Manifest, decode_manifest
+from shardkit.format.manifest import (
+    MANIFEST_NAME,
+    PACK_JOURNAL_NAME,
+    Manifest,
+    decode_manifest,
+    encode_manifest,
+)
 from shardkit.format.publish_state import STAGED_NAME, STATE_NAME
 from shardkit.shards.replacement import unfinished_swap
+from shardkit.shards.tars import sources_of
 from shardkit.storage.local import LocalStore
 from shardkit.storage.opening import StorageOptions, Url, open_object, open_store
 from shardkit.storage.store import Store
@@ -38,13 +46,28 @@ class SourceDataset:
     """Its place in the store: empty, or ending in a slash."""
     manifest: Manifest
     manifest_bytes: bytes
+    """As the copy gets it, which has its own copies of indexed tars."""
+    paths: Mapping[str, Path]
+
+    @classmethod
+    def of(cls, folder: Path, prefix: str, data: bytes) -> Self:
+        manifest, paths = decode_manifest(data), {}
+        for name, (store, there) in sources_of(LocalStore(folder), manifest, None).items():
+            if not isinstance(store, LocalStore):
+                raise InputError(
+                    f"its tars lie in {store.url}, and `upload` sends local files. Use "
+                    "`shardkit copy`."
+                )
+            paths[name] = store.folder / there
+        if any(entry.tar for entry in manifest.shards):
+            data = encode_manifest(manifest := manifest.standalone())
+        return cls(folder, prefix, manifest, data, paths)
 
     def shards(self) -> list[SourceFile]:
+        """Return every file of the dataset but its manifest."""
         return [
-            SourceFile(
-                self.folder / entry.name, self.prefix + entry.name, entry.bytes, entry.sha256
-            )
-            for entry in self.manifest.shards
+            SourceFile(self.paths[file.name], self.prefix + file.name, file.bytes, file.sha256)
+            for file in self.manifest.files
         ]
 
 
@@ -168,7 +191,7 @@ def _dataset_in(folder: Path, prefix: str) -> SourceDataset | None:
         data = LocalStore(folder).read(MANIFEST_NAME, MAX_MANIFEST_BYTES + 1)
         has_shards = any((folder / name).exists() for name in _FIRST_SHARDS)
     try:
-        return SourceDataset(folder, prefix, decode_manifest(data), data)
+        return SourceDataset.of(folder, prefix, data)
     except CorruptDataError as error:
         # Other programs use the name too, and theirs are plain files.
         if b'"footer_checksum"' in data or (

@@ -140,7 +140,7 @@ def _with_staged_names(source: Inventory) -> list[SourceFile]:
     staged = [
         replace(shard, name=each.prefix + NewFile(entry.name, 0, entry.sha256, True).stored_name)
         for each in source.datasets
-        for shard, entry in zip(each.shards(), each.manifest.shards, strict=True)
+        for shard, entry in zip(each.shards(), each.manifest.files, strict=True)
     ]
     return [*source.files(), *staged]
 
