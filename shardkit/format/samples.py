@@ -1,7 +1,8 @@
 """The `samples` layout: one tar member for each field of each sample."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from shardkit.errors import InputError
@@ -20,19 +21,17 @@ class Record(NamedTuple):
     """A sample on its way into a shard."""
 
     key: str
-    fields: Mapping[str, bytes]
+    fields: dict[str, bytes]
     tags: Mapping[str, Tag] | None = None
     file_names: FileNames | None = None
 
 
+new_record: Callable[[tuple[Any, ...]], Record] = partial(tuple.__new__, Record)
+"""Makes a record from all four of its parts, in a third of the constructor's time."""
+
 # Escaped and encoded, a character takes at most four bytes.
 _SAFE_NAME_LENGTH = MAX_NAME_BYTES // 4
 _check_field_once = lru_cache(maxsize=1024)(check_field)
-
-
-def tar_bytes(field_sizes: Iterable[int]) -> int:
-    """Return the room that a sample takes in a block, if its names need no PAX record."""
-    return sum(tar.RECORD + size + -size % tar.RECORD for size in field_sizes)
 
 
 def check_sample_size(key: str, size: int) -> None:
@@ -44,12 +43,12 @@ def check_sample_size(key: str, size: int) -> None:
 
 
 def checked_tar_bytes(record: Record) -> int:
-    """Return `tar_bytes` for a record, or raise what would otherwise fail its whole block."""
+    """Return a record's size in a block, less any PAX record, or raise what would fail it."""
     key, fields, _, _ = record
     if not fields:
         raise InputError(f"Sample {key!r} has no field; expected one or more, such as `txt`.")
     total = 0
-    safe_length = _SAFE_NAME_LENGTH - len(key) if key.isascii() else 0
+    safe_length = _SAFE_NAME_LENGTH - len(key) if key.isprintable() else 0
     for name, data in fields.items():
         _check_field_once(name)
         total += (len(data) + 1023) & -512  # A header, and whole records of data.
@@ -68,17 +67,12 @@ def _check_name(key: str, field: str) -> None:
 
 
 def encode_samples(records: Sequence[Record]) -> RawBlock:
-    """Lay out records, whose keys must differ and which must each have a field, as a block."""
+    """Lay out records, which passed `checked_tar_bytes` and whose keys differ, as a block."""
     keys, fields, tags, file_names = map(list, zip(*records, strict=True))
     field_names = set().union(*fields)
-    for name in field_names:
-        _check_field_once(name)
     stems = escape_keys(keys)
     names = [f"{stem}.{name}" for stem, each in zip(stems, fields, strict=True) for name in each]
-    contents = [data for each in fields for data in each.values()]
-    if sum(map(len, contents)) > MAX_SAMPLE_BYTES:
-        for key, each in zip(keys, fields, strict=True):
-            check_sample_size(key, sum(map(len, each.values())))
+    contents = list(chain.from_iterable(map(dict.values, fields)))
     tag_names = sorted(set().union(*filter(None, tags)))
     return RawBlock(
         tar=tar.join(names, contents),

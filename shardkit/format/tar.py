@@ -60,31 +60,40 @@ def header(name: str, size: int) -> bytes:
 
 def join(names: Sequence[str], contents: Sequence[bytes]) -> bytes:
     """Return the members with their headers and padding."""
-    sizes = list(map(len, contents))
-    heads = headers_at_once(names, sizes) if len(names) >= _FEWEST_FOR_ARRAYS else None
-    pieces = [b""] * (3 * len(names))
-    pieces[0::3] = heads or map(header, names, sizes)
-    pieces[1::3] = contents
-    pieces[2::3] = [_PADDING[size % RECORD] for size in sizes]
+    at_once = join_at_once(names, contents) if len(names) >= _FEWEST_FOR_ARRAYS else None
+    return at_once or join_one_by_one(names, contents)
+
+
+def join_one_by_one(names: Sequence[str], contents: Sequence[bytes]) -> bytes:
+    pieces: list[bytes] = []
+    for name, data in zip(names, contents, strict=True):
+        pieces += header(name, len(data)), data, padding(len(data))
     return b"".join(pieces)
 
 
-def headers_at_once(names: Sequence[str], sizes: Sequence[int]) -> list[bytes] | None:
-    """Return what `header` would for each, by array operations, or None if a name is long."""
-    paths = "\0".join(names).encode().split(b"\0")
-    longest = max(map(len, paths))
-    if longest > _NAME_BYTES:
+def join_at_once(names: Sequence[str], contents: Sequence[bytes]) -> bytes | None:
+    """Join with blank headers and fill them in by array operations, unless a name is long."""
+    try:
+        paths = np.array(names, "S")
+    except UnicodeEncodeError:
+        paths = np.array([name.encode() for name in names])
+    if paths.itemsize > _NAME_BYTES:
         return None
-    name_bytes = np.array(paths, f"S{longest}").view(np.uint8).reshape(-1, longest)
-    size_digits = _octal(np.array(sizes), 11)
-    blank = _ustar(b"", 0, _FILE)
+    sizes = np.fromiter(map(len, contents), np.int64, len(contents))
+    pieces = [_BLANK_HEADER] * (2 * len(contents) + 1)
+    pieces[1::2] = contents
+    pieces[2::2] = _PADDING_AND_BLANK_HEADER[sizes % RECORD].tolist()
+    pieces[-1] = padding(len(contents[-1]))
+    joined = bytearray().join(pieces)
+    name_bytes = paths.view(np.uint8).reshape(len(paths), -1)
+    size_digits = _octal(sizes, 11)
     checksums = name_bytes.sum(1, np.int64) + size_digits.sum(1) + (_FIXED_SUM + _FILE[0])
-    records = np.tile(np.frombuffer(blank, np.uint8), (len(paths), 1))
-    records[:, :longest] = name_bytes
-    records[:, 124:135] = size_digits
-    records[:, 148:154] = _octal(checksums, 6)
-    heads: list[bytes] = records.view(f"V{RECORD}")[:, 0].tolist()
-    return heads
+    counts = (sizes + 2 * RECORD - 1) // RECORD
+    records, at = np.frombuffer(joined, np.uint8).reshape(-1, RECORD), counts.cumsum() - counts
+    records[at, : paths.itemsize] = name_bytes
+    records[at, 124:135] = size_digits
+    records[at, 148:154] = _octal(checksums, 6)
+    return bytes(joined)
 
 
 def _octal(numbers: NDArray[np.int64], digits: int) -> NDArray[np.int64]:
@@ -176,3 +185,7 @@ def _pax_path(path: bytes) -> bytes:
     # The record starts with its own length, digits included.
     length = len(body) + len(str(len(body) + len(str(len(body)))))
     return b"%d%s" % (length, body)
+
+
+_BLANK_HEADER = _ustar(b"", 0, _FILE)
+_PADDING_AND_BLANK_HEADER = np.array([zeros + _BLANK_HEADER for zeros in _PADDING], object)

@@ -22,7 +22,7 @@ from shardkit.extras import require
 from shardkit.format.index import Tag
 from shardkit.format.names import check_field
 from shardkit.format.pixels import encode_image
-from shardkit.format.samples import Record
+from shardkit.format.samples import Record, new_record
 
 # Besides our own two, what WebDataset's readers add to a sample.
 _NOT_FIELDS = frozenset({"__key__", "__tags__", "__url__", "__local_path__"})
@@ -46,14 +46,11 @@ def to_record(sample: Mapping[str, Any], default_key: str | None = None) -> Reco
         key = to_key(key)
     fields = {}
     try:
-        for name, value in sample.items():
-            if name not in _NOT_FIELDS:
-                field, encode = _field_named(name)
-                if field in fields:
-                    raise InputError(f"two of its fields are both `{field}` in lower case.")
-                fields[field] = value if type(value) is bytes else _encoded(field, encode, value)
+        for name, field, encode in _fields_named(tuple(sample)):
+            value = sample[name]
+            fields[field] = value if type(value) is bytes else _encoded(field, encode, value)
         tags = sample.get("__tags__")
-        return Record(key, fields, None if tags is None else _to_tags(tags))
+        return new_record((key, fields, None if tags is None else _to_tags(tags), None))
     except InputError as error:
         raise InputError(f"Sample {key!r}: {error}") from None
 
@@ -95,12 +92,18 @@ def _encoded(field: str, encode: Encoder, value: object) -> bytes:
         ) from None
 
 
-@lru_cache(maxsize=1024)
-def _field_named(name: object) -> tuple[str, Encoder]:
-    if not isinstance(name, str):
-        raise InputError(f"{name!r} cannot be a field, since it is not text.")
-    check_field(name.lower())
-    return name.lower(), _encoder_for(name.lower())
+@lru_cache(maxsize=256)
+def _fields_named(names: tuple[object, ...]) -> list[tuple[str, str, Encoder]]:
+    """Check a sample's names, and return each with its field and encoder. Most samples agree."""
+    fields: dict[str, str] = {}
+    for name in names:
+        if not isinstance(name, str):
+            raise InputError(f"{name!r} cannot be a field, since it is not text.")
+        if name not in _NOT_FIELDS:
+            check_field(field := name.lower())
+            if fields.setdefault(field, name) != name:
+                raise InputError(f"two of its fields are both `{field}` in lower case.")
+    return [(name, field, _encoder_for(field)) for field, name in fields.items()]
 
 
 def _encoder_for(field: str) -> Encoder:

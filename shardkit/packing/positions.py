@@ -25,14 +25,8 @@ _QUICK_READ_SECONDS = 150e-6
 Fetched = tuple[int, Any]
 """A position, and what its source fetched for it."""
 
-
-class Outcome(NamedTuple):
-    """What one position gave."""
-
-    stamp: bytes
-    records: Sequence[tuple[Record, int]]
-    """Each with its size in a block."""
-    problem: str | None = None
+Outcome = tuple[bytes, Sequence[tuple[Record, int]], str | None]
+"""What one position gave: its stamp, each record with its size in a block, and any problem."""
 
 
 class Chunk(NamedTuple):
@@ -57,9 +51,9 @@ def read_chunk(source: PositionalSource, skip_bad: bool, tasks: Iterable[Fetched
         except InputError as error:
             if not skip_bad:
                 return Chunk(outcomes, size, 0, error)
-            outcomes.append(Outcome(stamp, (), str(error)))
+            outcomes.append((stamp, (), str(error)))
             continue
-        outcomes.append(Outcome(stamp, records))
+        outcomes.append((stamp, records, None))
         size += source.fetched_bytes
         for _, record_size in records:
             size += record_size

@@ -107,7 +107,8 @@ class ShardWriter:
         self._schema = schema
         self._table = Schema.from_json(schema) if schema["layout"] == ROWS_LAYOUT else None
         self._on_shard = on_shard
-        self._compressors = ThreadPool(options.threads)
+        threads = options.threads
+        self._compressors, self._most_pending = ThreadPool(threads), 2 * threads
         self._settler = ThreadPool(1)
         self._pending: deque[tuple[Draft, Any, Future[_Block]]] = deque()
         self._pending_bytes = 0
@@ -118,8 +119,7 @@ class ShardWriter:
     def add(self, draft: Draft, mark: Any = None) -> None:
         self._pending.append((draft, mark, self._compressors.submit(self._store, draft)))
         self._pending_bytes += draft.size
-        most = 2 * self._options.threads
-        while len(self._pending) > most or self._pending_bytes > _MOST_PENDING_BYTES:
+        while len(self._pending) > self._most_pending or self._pending_bytes > _MOST_PENDING_BYTES:
             self._place_next()
 
     def finish(self) -> None:

@@ -4,7 +4,6 @@ import os
 import threading
 import weakref
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from types import TracebackType
 from typing import Any, Self
 
@@ -48,12 +47,14 @@ class RecordWriter:
         )
         # A writer that is dropped unclosed must not keep the folder locked.
         self._if_dropped = weakref.finalize(self, _drop, self._shards, output, self._owner)
-        self._published = False
+        self._published = self._ended = False
 
     def write(self, record: Record) -> None:
         size = checked_tar_bytes(record)
-        with self._turn():
-            if not self._if_dropped.alive:
+        if os.getpid() != self._owner:
+            raise _in_another_process()
+        with self._lock:
+            if self._ended:
                 raise InputError("This writer is closed. To add more, open one with append=True.")
             try:
                 if draft := self._cutter.add(record, size):
@@ -63,21 +64,15 @@ class RecordWriter:
                 raise
 
     def close(self) -> None:
-        with self._turn():
-            self._publish()
-
-    def _turn(self) -> AbstractContextManager[Any]:
         if os.getpid() != self._owner:
-            raise InputError(
-                "A Writer cannot be used from another process, where its samples would be lost. "
-                "For worker processes, use shardkit.pack(items, dest, fn=...)."
-            )
-        return self._lock
+            raise _in_another_process()
+        with self._lock:
+            self._publish()
 
     def _publish(self) -> None:
         if self._published:
             return
-        if not self._if_dropped.alive:
+        if self._ended:
             raise InputError("This writer stopped at an earlier error, and published nothing.")
         try:
             if draft := self._cutter.flush():
@@ -114,7 +109,15 @@ class RecordWriter:
 
     def _end(self, error: BaseException | None = None) -> None:
         if os.getpid() == self._owner and self._if_dropped.detach():
+            self._ended = True
             _clear_up(self._shards, self._output, error)
+
+
+def _in_another_process() -> InputError:
+    return InputError(
+        "A Writer cannot be used from another process, where its samples would be lost. "
+        "For worker processes, use shardkit.pack(items, dest, fn=...)."
+    )
 
 
 def _clear_up(shards: ShardWriter, output: PackOutput, error: BaseException | None) -> None:

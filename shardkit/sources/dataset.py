@@ -92,8 +92,10 @@ class DatasetSamples(Items):
         if self._transforms:
             made = super().read(position)
         else:
-            with self._blaming(position):
+            try:
                 made = self._records({"__key__": fetched.key, **fetched.fields}, position)
+            except Exception as error:
+                self._blame(position, error)
         return [_inheriting(record, fetched) for record in made]
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from operator import attrgetter
 from typing import Protocol
 
 from shardkit.format.block import RawBlock
@@ -39,7 +40,7 @@ class SampleDraft:
         return encode_samples([record._replace(key=key) for record, key in pairs])
 
     def field_counts(self) -> Mapping[str, int]:
-        return Counter(chain.from_iterable(record.fields for record in self.records))
+        return Counter(chain.from_iterable(map(attrgetter("fields"), self.records)))
 
 
 class BlockCutter:

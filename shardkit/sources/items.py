@@ -4,8 +4,8 @@ import json
 import reprlib
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import suppress
+from typing import Any, NoReturn
 
 from shardkit.errors import CorruptDataError, InputError, StorageError, UsageError
 from shardkit.format.manifest import Manifest
@@ -34,7 +34,7 @@ class Items(PositionalSource):
                 "list of it, or hand samples over one by one with shardkit.Writer."
             )
         self._count = len(items)
-        self._items = items
+        self._items = getattr(items, "iloc", items)
         self._options = options
         self._first_key = base.written if base else 0
         self._last: tuple[int, Any] | None = None
@@ -44,10 +44,12 @@ class Items(PositionalSource):
         return self._count
 
     def read(self, position: int) -> Sequence[Record]:
-        with self._blaming(position):
+        try:
             item = self._item(position)
             self._last = None
             return self._records(item, position)
+        except Exception as error:
+            self._blame(position, error)
 
     def name(self, position: int) -> str:
         with suppress(Exception):
@@ -58,7 +60,7 @@ class Items(PositionalSource):
 
     def stamp(self, position: int) -> bytes:
         try:
-            return repr(stamp_value(self._item(position))).encode()
+            return stamp_value(self._item(position))
         except Exception:
             return b"unreadable"
 
@@ -66,7 +68,7 @@ class Items(PositionalSource):
         """Look an item up once for `stamp` and `read`, since that may be where it is loaded."""
         last = self._last
         if last is None or last[0] != position:
-            last = self._last = (position, getattr(self._items, "iloc", self._items)[position])
+            last = self._last = (position, self._items[position])
         return last[1]
 
     def _records(self, item: Any, position: int) -> list[Record]:
@@ -74,32 +76,29 @@ class Items(PositionalSource):
         made = fn(item) if fn else item
         if made is None:
             return []
-        if not isinstance(made, list | tuple | Iterator):
+        if type(made) is dict or not isinstance(made, list | tuple | Iterator):
             return [self._record(made, key)]
         return [self._record(each, f"{key}/{n}") for n, each in enumerate(made)]
 
     def _record(self, sample: Any, key: str) -> Record:
         options = self._options
-        if isinstance(sample, Mapping) and (options.key_field or options.tag_field):
+        if (options.key_field or options.tag_field) and isinstance(sample, Mapping):
             tags = {name: _look_up(sample, name) for name in options.tag_field}
             sample = {**sample, "__tags__": {**(sample.get("__tags__") or {}), **tags}}
             if options.key_field:
                 sample["__key__"] = _look_up(sample, options.key_field)
         return to_record(sample, key)
 
-    @contextmanager
-    def _blaming(self, position: int) -> Iterator[None]:
-        try:
-            yield
-        except (CorruptDataError, StorageError):
-            raise  # The item is not at fault, so --skip-bad must not hide this.
-        except Exception as error:
-            ours = isinstance(error, InputError)
-            reason = str(error) if ours else f"{type(error).__name__}: {error}"
-            failure = InputError(f"{self.name(position)} failed: {reason.rstrip('.')}.")
-            if not ours:  # A note, unlike a cause, survives the way back from a worker.
-                failure.add_note("".join(traceback.format_exception(error)).rstrip())
-            raise failure from None
+    def _blame(self, position: int, error: Exception) -> NoReturn:
+        """Raise an error again as the item's fault, if it is."""
+        if isinstance(error, CorruptDataError | StorageError):
+            raise error  # --skip-bad must not hide this.
+        ours = isinstance(error, InputError)
+        reason = str(error) if ours else f"{type(error).__name__}: {error}"
+        failure = InputError(f"{self.name(position)} failed: {reason.rstrip('.')}.")
+        if not ours:  # A note, unlike a cause, survives the way back from a worker.
+            failure.add_note("".join(traceback.format_exception(error)).rstrip())
+        raise failure from None
 
 
 def _look_up(sample: Mapping[str, Any], name: str) -> Any:

@@ -216,10 +216,11 @@ def test_an_unusual_shard_size_works_with_a_warning(tmp_path, size, message):
 
 
 @given(
-    st.lists(st.tuples(st.text("a/.é", min_size=1, max_size=50), st.integers(0, 2**32)), min_size=1)
+    st.lists(st.tuples(st.text("a/.é", min_size=1, max_size=50), st.integers(0, 1100)), min_size=1)
 )
-def test_headers_made_at_once_equal_those_made_one_by_one(members):
-    assert tar.headers_at_once(*zip(*members, strict=True)) == [tar.header(*m) for m in members]
+def test_members_joined_at_once_equal_those_joined_one_by_one(members):
+    names, contents = [name for name, _ in members], [b"x" * size for _, size in members]
+    assert tar.join_at_once(names, contents) == tar.join_one_by_one(names, contents)
 
 
 @pytest.mark.parametrize("kind", ["noise", "floats", "text", "mixed"])

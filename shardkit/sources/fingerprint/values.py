@@ -10,36 +10,46 @@ from contextlib import suppress
 from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from xxhash import xxh3_128
+from xxhash import xxh3_128, xxh3_128_digest
 
 from shardkit.sources.fingerprint.functions import Digester
 
-_LONGEST_PATH = 4096
+_LONGEST_PATH, _LONGEST_NAME = 4096, 255
+_SCALARS = frozenset({bytes, str, int, float, bool, type(None)})
 # A longer list inside an item is data, such as tokens, and is not searched for paths.
 _MOST_SEARCHED = 256
 
 
-class Stamp(NamedTuple):
+class FunctionStamp(NamedTuple):
     digest: str
     files: dict[str, str]
-    """The size and times of each file with content whose path the value holds."""
+    """The size and times of each file with content whose path the function holds."""
 
 
-def stamp_function(fn: object) -> Stamp:
+def stamp_function(fn: object) -> FunctionStamp:
     """Digest a function's code and what it refers to, as far as that can be looked into."""
     digester = _WatchingDigester(fn)
-    return Stamp(digester.digest(fn, "fn").hex(), digester.files)
+    return FunctionStamp(digester.digest(fn, "fn").hex(), digester.files)
 
 
-def stamp_value(value: object) -> Stamp:
-    """Digest data, quickly. What cannot be pickled gets a digest that never comes again."""
-    pickler = _HashingPickler()
+def stamp_value(value: object) -> bytes:
+    """Digest data and the files that it names. What cannot be pickled never gets the same again."""
+    files: dict[str, str] = {}
+    parts = value.values() if type(value) is dict else [value]
     try:
-        pickler.dump(value)
-        _search(value, pickler.files)
+        if _SCALARS.issuperset(map(type, parts)):  # Most items, in a quarter of the time.
+            digest = xxh3_128_digest(pickle.dumps(value, protocol=5))
+            for part in parts:
+                if type(part) is str:
+                    _watch(part, files)
+        else:
+            pickler = _HashingPickler()
+            pickler.dump(value)
+            digest = pickler.hash.digest()
+            _search(value, files)
     except Exception:
-        return Stamp(os.urandom(16).hex(), {})
-    return Stamp(pickler.hash.hexdigest(), pickler.files)
+        return os.urandom(16)
+    return digest + ascii(files).encode() if files else digest
 
 
 class _WatchingDigester(Digester):
@@ -60,7 +70,6 @@ class _WatchingDigester(Digester):
 class _HashingPickler(pickle.Pickler):
     def __init__(self) -> None:
         self.hash = hashed = xxh3_128()
-        self.files: dict[str, str] = {}
 
         def write(data: Any) -> None:
             hashed.update(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
@@ -83,8 +92,8 @@ def _search(value: object, files: dict[str, str], depth: int = 3) -> None:
             _search(part, files, depth - 1)
 
 
-def _watch(path: object, files: dict[str, str]) -> None:
-    if isinstance(path, os.PathLike) or (isinstance(path, str) and _may_be_path(path)):
+def _watch(path: Any, files: dict[str, str]) -> None:
+    if _may_be_path(path) if isinstance(path, str) else isinstance(path, os.PathLike):
         with suppress(OSError, ValueError):
             status = os.stat(path)
             if stat.S_ISREG(status.st_mode) and status.st_size:
@@ -93,4 +102,6 @@ def _watch(path: object, files: dict[str, str]) -> None:
 
 
 def _may_be_path(text: str) -> bool:
-    return len(text) < _LONGEST_PATH and ("." in text or "/" in text) and "\n" not in text
+    if "/" in text:
+        return len(text) < _LONGEST_PATH and "\n" not in text
+    return len(text) <= _LONGEST_NAME and "." in text and "\n" not in text

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from shardkit.errors import InputError, warn
-from shardkit.format.samples import Record
+from shardkit.format.samples import Record, new_record
 from shardkit.sources.compressed import with_compressed
 from shardkit.sources.inputs import InputFile, Inputs, is_documentation
 from shardkit.sources.jsonl.fields import FIELD, RecordFields
@@ -115,7 +115,7 @@ class JsonRecords(OrderedSource[JsonPart]):
             if type(value) is BadRecord:
                 log.bad(value.at(part.file.url, line))
             elif plain:
-                yield Record(f"{prefix}{number}", {FIELD: data})
+                yield new_record((f"{prefix}{number}", {FIELD: data}, None, None))
             else:
                 try:
                     record = fields.record(f"{prefix}{number}", data, value)
