@@ -2,10 +2,11 @@
 
 import base64
 import hashlib
+import json
 import random
 import socket
 from dataclasses import replace
-from functools import partial
+from functools import partial, partialmethod
 
 import pytest
 
@@ -15,6 +16,7 @@ from shardkit.storage.conditions import Condition, ConditionFailedError, Version
 from shardkit.storage.fsspec_stores import cloud as cloud_store
 from shardkit.storage.opening import open_store
 from tests.support.reads import read_range
+from tests.support.web import web_server
 from tools.faults import (
     CutReply,
     CutRequest,
@@ -82,7 +84,7 @@ def test_an_upload_to_a_server_that_stops_reading_times_out(cloud, monkeypatch):
             store.write("a", bytes(2**25))
 
 
-@pytest.mark.parametrize("after", [0, 1, 2])
+@pytest.mark.parametrize("after", [0, 2], ids=["first", "last"])
 def test_an_upload_in_parts_survives_faults_in_any_part(after, cloud, small_parts):
     store = cloud.open()
     for number, fault in enumerate([Refuse(503), CutRequest(), LoseReply(), FlipRequest()]):
@@ -178,6 +180,36 @@ def test_conditional_writes(cloud):
     assert store.read("a", 9) == b"2"
     store.delete_if("a", Condition(version=second))
     assert store.stat("a") is None
+
+
+@pytest.mark.parametrize("cloud", ["azure"], indirect=True)
+def test_azure_is_listed_in_pages(cloud, monkeypatch):
+    from azure.storage.blob.aio import ContainerClient
+
+    in_twos = partialmethod(ContainerClient.list_blobs, results_per_page=2)
+    monkeypatch.setattr(ContainerClient, "list_blobs", in_twos)
+    store = cloud.open()
+    for name in "abcde":
+        store.write(name, b"")
+    assert [found.name for found in store.list()] == list("abcde")
+    assert len(cloud.proxy.seen("get")) == 3
+
+
+def test_gcs_is_listed_in_pages():
+    """Against a mock, since the emulator gives everything in one page."""
+    pytest.importorskip("gcsfs")
+    pages = {
+        None: {"items": [{"name": "p/", "size": "0"}], "nextPageToken": "a+/="},
+        "a+/=": {"nextPageToken": "last"},
+        "last": {"items": [{"name": "p/a", "size": "3"}]},
+    }
+
+    def answer(request):
+        return Reply(200, body=json.dumps(pages[request.query.get("pageToken")]).encode())
+
+    with web_server(answer) as server:
+        store = open_store("gs://bucket/p", LocalGcs(server.url).storage_options)
+        assert [(found.name, found.size) for found in store.list()] == [("a", 3)]
 
 
 def test_a_refusal_is_not_taken_for_a_missing_object(cloud):

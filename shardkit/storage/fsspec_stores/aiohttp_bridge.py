@@ -1,6 +1,7 @@
 """Blocking calls to aiohttp on fsspec's event loop, which end when the link falls silent."""
 
 import asyncio
+import io
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 from urllib.request import getproxies, proxy_bypass
@@ -18,7 +19,7 @@ _PIECE_BYTES = 64 * KiB
 
 
 def send_request(
-    session: aiohttp.ClientSession,
+    get_session: Callable[[], Awaitable[aiohttp.ClientSession]],
     loop: asyncio.AbstractEventLoop,
     method: str,
     url: URL,
@@ -34,16 +35,20 @@ def send_request(
     if (proxy := getproxies().get(url.scheme)) and not proxy_bypass(url.raw_authority):
         arguments.setdefault("proxy", proxy if "://" in proxy else f"http://{proxy}")
 
-    async def send(data: AsyncIterator[bytes] | None = None) -> aiohttp.ClientResponse:
-        return await session.request(method, url, headers=headers, data=data, **arguments)
+    async def send(data: AsyncIterator[bytes] | None = None) -> Reply:
+        session = await get_session()
+        response = await session.request(method, url, headers=headers, data=data, **arguments)
+        reply_headers = response.headers.copy()
+        if is_encoded := "content-encoding" in reply_headers:  # aiohttp decodes the body.
+            reply_headers.popall("content-length", None)
+        if response.status == 206 and not is_encoded:  # All is wanted, so save a trip to the loop.
+            return Reply(response.status, reply_headers, io.BytesIO(await response.read()))
+        return Reply(response.status, reply_headers, _BlockingBody(response, loop))
 
     if body:
         headers["Content-Length"] = str(len(body))
-    response = sync(loop, send_watched, send, body, silence) if body else sync(loop, send)
-    reply_headers = response.headers.copy()
-    if "content-encoding" in reply_headers:  # aiohttp decodes the body.
-        reply_headers.popall("content-length", None)
-    return Reply(response.status, reply_headers, _BlockingBody(response, loop))
+    reply: Reply = sync(loop, send_watched, send, body, silence) if body else sync(loop, send)
+    return reply
 
 
 async def send_watched(

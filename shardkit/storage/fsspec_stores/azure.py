@@ -11,7 +11,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-import fsspec
 from azure.core import MatchConditions
 from azure.core.exceptions import HttpResponseError
 from fsspec.asyn import sync
@@ -60,10 +59,9 @@ class AzureStore(CloudStore):
 
     @staticmethod
     def _connect(url: str, options: dict[str, Any], timeout: float) -> Connection:
-        # From fsspec's cache of instances, since adlfs keeps each one until the program ends.
         scheme, _, rest = url.partition("://")
         authority, _, folder = rest.rstrip("/").partition("/")
-        fs, container = fsspec.core.url_to_fs(f"{scheme}://{authority}/", **options)
+        fs, container = CloudStore._connect(f"{scheme}://{authority}/", options, timeout)
         return Connection(fs, f"{container.strip('/')}/{folder}".strip("/"))
 
     def _stat(self, name: str) -> ObjectInfo | None:
@@ -137,7 +135,6 @@ class AzureStore(CloudStore):
         condition: Condition = UNCONDITIONAL,
     ) -> Result:
         """Run `operation(blob, **options)` on the client of one blob."""
-
         options = {**self._no_retries, **_precondition(condition)}
 
         def request(fs: Any, path: str) -> Result:

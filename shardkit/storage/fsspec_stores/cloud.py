@@ -1,6 +1,7 @@
 """What Google's and Azure's object stores have in common."""
 
 import hashlib
+import posixpath
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -27,7 +28,8 @@ class CloudStore(FsspecStore, ObjectStore):
 
     def list(self) -> Iterator[ObjectInfo]:
         # A name that ends in a slash is a console's marker for an empty folder.
-        return (found for found in self._entries("", nested=True) if not found.name.endswith("/"))
+        entries = self._entries("", nested=True)
+        return (found for found in entries if posixpath.basename(found.name))
 
     def names_in(self, folder: str) -> Iterable[str]:
         prefix = _as_prefix(folder)

@@ -13,7 +13,6 @@ from contextlib import closing, suppress
 from typing import Any
 from urllib.parse import quote
 
-from fsspec.asyn import sync
 from gcsfs.core import GCSFileSystem
 from yarl import URL
 
@@ -195,8 +194,7 @@ class GcsStore(CloudStore, RangeRequestStore):
             target = target.with_query(fs._get_params(dict(query)))  # It adds who pays.
         arguments["headers"] = dict(headers or {})
         fs.credentials.apply(arguments["headers"])
-        session = sync(fs.loop, fs._set_session)
-        return send_request(session, fs.loop, method, target, self._timeout, **arguments)
+        return send_request(fs._set_session, fs.loop, method, target, self._timeout, **arguments)
 
     def _resource(self, key: str) -> str:
         return f"b/{quote(self._bucket)}/o/{quote(key, safe='')}"

@@ -68,7 +68,7 @@ class FsspecStore(FileStore):
             root, found = self._run_fresh("", lambda fs, path: (path, fs.find(path, detail=True)))
             for path, details in sorted(found.items()):
                 name = path.lstrip("/").removeprefix(root.lstrip("/"))
-                if path.lstrip("/").startswith(root.lstrip("/")) and not name.endswith("/"):
+                if path.lstrip("/").startswith(root.lstrip("/")) and posixpath.basename(name):
                     yield _object_info(name, details)
 
     def read_into(self, name: str, offset: int, buffer: memoryview) -> int:

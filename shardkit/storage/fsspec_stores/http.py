@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
-from fsspec.asyn import sync
+from yarl import URL
 
 from shardkit.errors import StorageError, UsageError
+from shardkit.storage.fsspec_stores.aiohttp_bridge import send_request
 from shardkit.storage.fsspec_stores.generic import FsspecStore
 from shardkit.storage.fsspec_stores.pool import Connection
 from shardkit.storage.fsspec_stores.range_requests import RangeRequestStore
@@ -47,17 +48,12 @@ class HttpStore(RangeRequestStore):
         return Connection(fs, "")
 
     def _get(self, fs: Any, path: str, byte_range: str) -> Reply:
-        from yarl import URL
-
-        from shardkit.storage.fsspec_stores.aiohttp_bridge import send_request
-
         url = URL(f"{URL(self._origin)}{self._folder}/{quote(path)}{self._query}", encoded=True)
         headers = dict(fs.kwargs.get("headers", {}))
         if ranged := not self._always_compresses:
             headers["Range"] = byte_range
         arguments = {**fs.kwargs, "headers": headers}
-        session = sync(fs.loop, fs.set_session)
-        reply = send_request(session, fs.loop, "GET", url, self._timeout, **arguments)
+        reply = send_request(fs.set_session, fs.loop, "GET", url, self._timeout, **arguments)
         is_compressed = reply.headers.get("content-encoding", "identity") != "identity"
         if ranged and is_compressed and reply.status == 206:
             reply.body.close()
