@@ -20,6 +20,7 @@ if _TYPE_CHECKING:
     from shardkit.packing.pack import pack
     from shardkit.packing.writer import Writer
     from shardkit.reading.loader import Loader
+    from shardkit.reading.mix import Mix
     from shardkit.reading.stream import Stream
     from shardkit.reading.urls import urls
     from shardkit.transfer.upload import upload
@@ -33,6 +34,7 @@ __all__ = [
     "Dataset",
     "InputError",
     "Loader",
+    "Mix",
     "ShardkitError",
     "StorageError",
     "Stream",
@@ -48,6 +50,7 @@ __all__ = [
 _HOMES = {
     "Dataset": "dataset.dataset",
     "Loader": "reading.loader",
+    "Mix": "reading.mix",
     "Stream": "reading.stream",
     "Writer": "packing.writer",
     "pack": "packing.pack",

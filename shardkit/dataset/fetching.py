@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from shardkit.dataset.shared_blocks import SharedBlocks
 from shardkit.errors import CorruptDataError, ShardkitError, StorageError
 from shardkit.format.layout import BlockLayout, Columns, Layout
 from shardkit.format.samples import Sample
@@ -44,6 +45,9 @@ class FetchContext:
     pool: Executor
     counters: Counters = field(default_factory=Counters)
     handler: Handler | None = None
+    planner: Executor | None = None
+    """For work that waits for `pool`, such as starting a lane's next window."""
+    shared_blocks: SharedBlocks | None = None
 
     @contextmanager
     def excusing(self) -> Iterator[None]:
@@ -181,40 +185,67 @@ class BlockRequest(NamedTuple):
 def fetch_samples(
     catalog: Catalog, layout: BlockLayout, positions: Positions, context: FetchContext
 ) -> PendingWindow:
-    columns, present = layout.empty(len(positions)), np.zeros(len(positions), bool)
-
-    def fetch_blocks(request: BlockRequest) -> None:
-        shard, wanted, _ = request
-
-        def scatter(number: int, raw: memoryview) -> None:
-            picks = wanted[number]
-            with context.counters.timing("parse_seconds"):
-                decoded = layout.decode(raw, int(shard.blocks.samples[number]))
-                for column, values in zip(columns, decoded, strict=True):
-                    column[picks.slots] = values[picks.samples]
-            present[picks.slots] = True
-
-        shard.read_blocks(range(min(wanted), max(wanted) + 1), scatter, context.counters)
-
-    def fetch_alone(block: PlacedBlock, at: int, slot: int) -> None:
-        columns[0][slot], present[slot] = block.fetch(at, context.counters), True
-
     wanted = wanted_blocks(catalog, positions, context)
+    columns, present = layout.empty(len(positions)), np.zeros(len(positions), bool)
     buffer = SampleBuffer(layout, columns, present, positions, sum(starmap(_raw_bytes, wanted)))
+    filler = _BufferFiller(buffer, layout, context.counters)
     direct_reads: dict[int, DirectRead] = {}
     tasks: list[tuple[int, Callable[[], None]]] = []
-    if isinstance(layout, SamplesLayout):
-        for block, local, picks in _take_placed(catalog, layout, wanted, context):
-            for at, slot in zip(picks.samples.tolist(), picks.slots.tolist(), strict=True):
-                if local:
-                    direct_reads[slot] = block, local, at
-                else:
-                    tasks.append((slot, partial(fetch_alone, block, at, slot)))
-    for request in block_requests(catalog, wanted, context):
-        tasks.append((request.first_slot, partial(fetch_blocks, request)))
+    for block, local, picks in _take_placed(catalog, layout, wanted, context):
+        for at, slot in zip(picks.samples.tolist(), picks.slots.tolist(), strict=True):
+            if local:
+                direct_reads[slot] = block, local, at
+            else:
+                tasks.append((slot, partial(filler.fetch_alone, block, at, slot)))
+    if context.shared_blocks:
+        for shard, blocks in wanted:
+            for number, picks in blocks.items():
+                start = partial(context.pool.submit, filler.fetch_block, shard, number)
+                shared = context.shared_blocks.get(shard, number, start)
+                tasks.append((int(picks.slots.min()), partial(filler.take_from, shared, picks)))
+    else:
+        requests = block_requests(catalog, wanted, context)
+        tasks += [(each.first_slot, partial(filler.fetch_blocks, each)) for each in requests]
     tasks.sort(key=itemgetter(0))
     fetches = [PendingFetch(slot, context.pool.submit(task)) for slot, task in tasks]
     return PendingWindow(buffer, fetches, context, direct_reads)
+
+
+@dataclass(frozen=True, slots=True)
+class _BufferFiller:
+    """The tasks that fill one buffer, on any thread."""
+
+    buffer: SampleBuffer
+    layout: BlockLayout
+    counters: Counters
+
+    def fetch_blocks(self, request: BlockRequest) -> None:
+        shard, wanted, _ = request
+
+        def use(number: int, raw: memoryview) -> None:
+            self._scatter(self._decode(shard, number, raw), wanted[number])
+
+        shard.read_blocks(range(min(wanted), max(wanted) + 1), use, self.counters)
+
+    def fetch_block(self, shard: ShardReader, number: int) -> Columns:
+        numbers = range(number, number + 1)
+        return shard.read_blocks(numbers, partial(self._decode, shard), self.counters)[0]
+
+    def take_from(self, block: Future[Columns], picks: Picks) -> None:
+        self._scatter(block.result(), picks)
+
+    def fetch_alone(self, block: PlacedBlock, at: int, slot: int) -> None:
+        self.buffer.columns[0][slot] = block.fetch(at, self.counters)
+        self.buffer.present[slot] = True
+
+    def _decode(self, shard: ShardReader, number: int, raw: memoryview) -> Columns:
+        with self.counters.timing("parse_seconds"):
+            return self.layout.decode(raw, int(shard.blocks.samples[number]))
+
+    def _scatter(self, decoded: Columns, picks: Picks) -> None:
+        for column, values in zip(self.buffer.columns, decoded, strict=True):
+            column[picks.slots] = values[picks.samples]
+        self.buffer.present[picks.slots] = True
 
 
 def wanted_blocks(catalog: Catalog, positions: Positions, context: FetchContext) -> Wanted:
@@ -249,15 +280,18 @@ def block_requests(catalog: Catalog, wanted: Wanted, context: FetchContext) -> l
 
 
 def _take_placed(
-    catalog: Catalog, layout: SamplesLayout, wanted: Wanted, context: FetchContext
+    catalog: Catalog, layout: BlockLayout, wanted: Wanted, context: FetchContext
 ) -> Iterator[tuple[PlacedBlock, LocalBlock | None, Picks]]:
     """Take out of `wanted` the blocks that are at hand, or of which too little is wanted."""
+    if not isinstance(layout, SamplesLayout):
+        return
     for shard, blocks in wanted:
         for number, picks in list(blocks.items() if shard.has_places else ()):
             local = shard.ranges.locate(shard.blocks, number)
             # A cache fetches whole blocks, so that it has the rest for later.
-            few = not catalog.wrappers and 2 * len(picks.slots) <= shard.blocks.samples[number]
-            if (local or few) and (block := placed_block(catalog, shard, number, layout.fields)):
+            few = context.shared_blocks or 2 * len(picks.slots) <= shard.blocks.samples[number]
+            alone = local or (few and not catalog.wrappers)
+            if alone and (block := placed_block(catalog, shard, number, layout.fields)):
                 if local:
                     block.prefetch(local, picks.samples.tolist(), context.counters)
                 yield block, local, blocks.pop(number)

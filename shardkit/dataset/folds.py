@@ -1,13 +1,11 @@
 """Cross-validation: which fold validates each sample of a view."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardkit.dataset.fold_balance import Numbers, deal
-from shardkit.dataset.tags import read_tag
+from shardkit.dataset.tags import CodedTag, coded, read_tag
 from shardkit.dataset.view import View
 from shardkit.errors import InputError, UsageError, warn
 from shardkit.units import listed, plural, whole_number
@@ -27,12 +25,6 @@ class Split:
         return self.view.subset(self.fold_of != fold), self.view.subset(self.fold_of == fold)
 
 
-class _Coded(NamedTuple):
-    codes: Numbers
-    values: list[Any]
-    """By code, in an order that does not depend on the order of the samples."""
-
-
 def split(view: View, k: int, group_by: str | None, stratify_by: str | None, seed: int) -> Split:
     k, seed = whole_number(k, "k", least=2), whole_number(seed, "seed")
     for option, name in (("group_by", group_by), ("stratify_by", stratify_by)):
@@ -46,9 +38,9 @@ def split(view: View, k: int, group_by: str | None, stratify_by: str | None, see
     groups = _samples_as_groups(view, k) if group_by is None else _tagged_groups(view, group_by, k)
     classes = np.zeros(len(view), np.int64)
     if stratify_by is not None:
-        coded = _coded(read_tag(view, stratify_by))
-        _warn_of_rare_classes(coded, groups, stratify_by, k)
-        classes = coded.codes
+        by_class = coded(read_tag(view, stratify_by))
+        _warn_of_rare_classes(by_class, groups, stratify_by, k)
+        classes = by_class.codes
     fold_of = deal(groups, classes, k, seed)[groups]
     sizes = np.bincount(fold_of)
     if group_by is not None and sizes.max() > _UNEVEN_RATIO * sizes.min():
@@ -70,7 +62,7 @@ def _samples_as_groups(view: View, k: int) -> Numbers:
 
 
 def _tagged_groups(view: View, tag: str, k: int) -> Numbers:
-    codes, values = _coded(read_tag(view, tag))
+    codes, values = coded(read_tag(view, tag))
     if len(values) < k:
         others = [name for name in view.units.tag_names if name != tag]
         raise InputError(
@@ -86,18 +78,7 @@ def _tagged_groups(view: View, tag: str, k: int) -> Numbers:
     return codes
 
 
-def _coded(tag: NDArray[Any]) -> _Coded:
-    """Number the distinct values. None comes first, and NaN counts as None."""
-    if tag.dtype != object and not (tag.dtype.kind == "f" and np.isnan(tag).any()):
-        distinct, codes = np.unique(tag, return_inverse=True)
-        return _Coded(codes.astype(np.int64, copy=False), distinct.tolist())
-    values = [value if value == value else None for value in tag.tolist()]
-    ordered = sorted(set(values), key=lambda v: (v is not None, isinstance(v, str), v))
-    code_of = {value: code for code, value in enumerate(ordered)}
-    return _Coded(np.fromiter(map(code_of.__getitem__, values), np.int64, len(values)), ordered)
-
-
-def _warn_of_rare_classes(classes: _Coded, groups: Numbers, tag: str, k: int) -> None:
+def _warn_of_rare_classes(classes: CodedTag, groups: Numbers, tag: str, k: int) -> None:
     count = len(classes.values)
     pairs = np.sort(groups * count + classes.codes)
     spread = np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] % count)

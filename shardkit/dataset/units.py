@@ -18,6 +18,9 @@ from shardkit.shards.catalog import Catalog
 from shardkit.shards.lru import LruCache
 from shardkit.units import MB
 
+Epochs = int | Positions
+"""One for all the positions, or one for each."""
+
 # What the two windows of a stream take by default.
 _RECENT_BLOCKS_BYTES = 128 * MB
 
@@ -53,7 +56,8 @@ class Units(Protocol):
         If `tolerant`, a damaged index gives an estimate that is the same on every rank.
         """
 
-    def fetch(self, positions: Positions, context: FetchContext, epoch: int) -> PendingWindow: ...
+    def fetch(self, positions: Positions, context: FetchContext, epoch: Epochs) -> PendingWindow:
+        """A position may be asked for twice. Only units that are drawn anew depend on `epoch`."""
 
     def sample(self, position: int) -> Sample: ...
 
@@ -96,7 +100,7 @@ class StoredSamples:
             return estimate, np.full(count, self.raw_bytes[shard] // count)
         return blocks.samples, blocks.raw_bytes
 
-    def fetch(self, positions: Positions, context: FetchContext, epoch: int) -> PendingWindow:
+    def fetch(self, positions: Positions, context: FetchContext, epoch: Epochs) -> PendingWindow:
         return fetch_samples(self.catalog, self.layout, positions, context)
 
     def sample(self, position: int) -> Sample:

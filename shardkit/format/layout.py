@@ -4,7 +4,7 @@ Columns are arrays with one entry a sample along their first axis, so one piece 
 cuts and joins the samples of every layout.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
@@ -23,6 +23,8 @@ class Layout(Protocol):
     """The memory that a sample takes however well it is stored. Checkpoints rely on this figure."""
     has_values: bool
     """Whether fields may be values already, rather than bytes to decode."""
+    form: Hashable
+    """Equal for layouts whose columns can be joined, and then read by either."""
 
     def samples(self, columns: Columns) -> list[Sample]:
         """Return samples that the caller may change."""
@@ -38,7 +40,7 @@ class BlockLayout(Layout, Protocol):
         """Return room for `count` samples."""
 
     def decode(self, raw: memoryview, count: int) -> Columns:
-        """Return a block's samples. The columns may point into `raw`."""
+        """Return a block's samples. They share no memory with `raw`."""
 
     def keep(self, raw: memoryview, count: int) -> tuple[Callable[[int], Sample], int]:
         """Return what decodes any one sample of a block later on, and the memory that it holds."""

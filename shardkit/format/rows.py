@@ -5,7 +5,7 @@
 Members are numbered because a column's name can be anything. The schema has the names.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -94,6 +94,7 @@ class RowsLayout:
         every = dict(enumerate(schema.fields))
         self._fields = {n: f for n, f in every.items() if fields is None or f.name in fields}
         self.schema = replace(schema, fields=tuple(self._fields.values()))
+        self.form: Hashable = repr((self._fields, schema.text_keys))
         self._record = RecordType(self._fields)
         others = {n: field for n, field in self._fields.items() if not field.numeric}
         self._restorers = {field.name: restorer(field.type) for field in others.values()}

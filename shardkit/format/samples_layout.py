@@ -1,7 +1,7 @@
 """Reading the `samples` layout: from a block's tar members to its samples."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby, repeat
 from typing import Any, NamedTuple
@@ -42,6 +42,7 @@ class SamplesLayout:
 
     least_sample_bytes = 0
     has_values = False
+    form: Hashable = "samples"
 
     def __init__(self, fields: Fields = None) -> None:
         self.fields = fields

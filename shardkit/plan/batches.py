@@ -23,6 +23,13 @@ class BatchLayout:
     lanes: int
     batch_size: int
     drop_last: bool
+    bucket_by: str = ""
+    budget: float = 0
+
+    def bucketing(self) -> str:
+        if not self.bucket_by:
+            return "no buckets"
+        return f"bucket_by={self.bucket_by!r} and {'a budget' if self.budget else 'a batch size'}"
 
 
 class Batches:

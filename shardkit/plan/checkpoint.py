@@ -5,7 +5,7 @@ loader's state has. So the keys never change, and whatever grows is a list of li
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, astuple
+from dataclasses import asdict, astuple, replace
 from typing import Any, Protocol
 
 from shardkit.errors import CheckpointError
@@ -16,7 +16,7 @@ from shardkit.plan.sequence import ShuffleConfig
 
 State = dict[str, Any]
 
-_STRETCH_NAMES = ("world_size", "lanes", "batch_size", "drop_last", "done")
+_STRETCH_NAMES = ("world_size", "lanes", "batch_size", "drop_last", "done", "bucket_by", "budget")
 
 
 class Fingerprinted(Protocol):
@@ -36,11 +36,26 @@ def save(data: Fingerprinted, shuffle: ShuffleConfig, cursor: Cursor) -> State:
         "samples": len(data),
         **asdict(shuffle),
         "epoch": cursor.epoch,
-        "stretches": [[*astuple(each.layout), each.done] for each in cursor.stretches if each.done],
+        "stretches": [save_stretch(each) for each in cursor.stretches if each.done],
     }
 
 
 def load(data: Fingerprinted, shuffle: ShuffleConfig, state: Mapping[str, Any]) -> Cursor:
+    check_version(state)
+    if "sources" in state:
+        raise CheckpointError("The checkpoint is of a Mix, and this stream reads one dataset.")
+    cursor = Cursor(
+        number(state, "epoch"), tuple(map(load_stretch, entry(state, "stretches", list)))
+    )
+    _check_dataset(data, state, inside_epoch=bool(cursor.stretches))
+    check_shuffle(shuffle, state)
+    is_plain = cursor.stretches and not cursor.stretches[0].layout.bucket_by
+    if is_plain and not Plan(len(data), cursor).is_possible:
+        raise malformed("done")
+    return cursor
+
+
+def check_version(state: Mapping[str, Any]) -> None:
     if (version := number(state, "version")) != ORDER_VERSION:
         raise CheckpointError(
             f"The checkpoint has version {version}, and this shardkit reads version "
@@ -51,28 +66,26 @@ def load(data: Fingerprinted, shuffle: ShuffleConfig, state: Mapping[str, Any]) 
             f"The checkpoint cannot say which samples were read, because the stream had a "
             f"`{stage}` stage. Remove that stage; `set_epoch` starts an epoch afresh."
         )
-    cursor = Cursor(number(state, "epoch"), tuple(map(_stretch, _entry(state, "stretches", list))))
-    _check_dataset(data, state, inside_epoch=bool(cursor.stretches))
+
+
+def check_shuffle(shuffle: ShuffleConfig, state: Mapping[str, Any]) -> None:
     for name, value in asdict(shuffle).items():
-        if (saved := _entry(state, name, type(value))) != value:
+        if (saved := entry(state, name, type(value))) != value:
             raise CheckpointError(
                 f"The checkpoint was made with {name}={saved!r}, and this stream has "
                 f"{name}={value!r}. Pass the same value to Stream."
             )
-    if cursor.stretches and not Plan(len(data), cursor).is_possible:
-        raise _malformed("done")
-    return cursor
 
 
 def number(state: object, name: str, least: int = 0) -> int:
-    value: int = _entry(state, name, int)
+    value: int = entry(state, name, int)
     if value < least:
-        raise _malformed(name)
+        raise malformed(name)
     return value
 
 
 def _check_dataset(data: Fingerprinted, state: Mapping[str, Any], inside_epoch: bool) -> None:
-    saved = _entry(state, "fingerprint", str)
+    saved = entry(state, "fingerprint", str)
     if saved == data.fingerprint():
         return
     if saved != data.fingerprint(number(state, "shards")):
@@ -88,23 +101,32 @@ def _check_dataset(data: Fingerprinted, state: Mapping[str, Any], inside_epoch: 
         )
 
 
-def _stretch(saved: object) -> Stretch:
+def save_stretch(stretch: Stretch) -> list[Any]:
+    *cut, bucket_by, budget = astuple(stretch.layout)
+    return [*cut, stretch.done, *([bucket_by, float(budget)] if bucket_by else [])]
+
+
+def load_stretch(saved: object) -> Stretch:
     if isinstance(saved, list):  # The first release saved a dict with these names.
         saved = dict(zip(_STRETCH_NAMES, saved, strict=False))
     ranks, lanes, size = (number(saved, name, 1) for name in _STRETCH_NAMES[:3])
     if lanes % ranks:
-        raise _malformed("lanes")
-    layout = BatchLayout(ranks, lanes, size, _entry(saved, "drop_last", bool))
+        raise malformed("lanes")
+    layout = BatchLayout(ranks, lanes, size, entry(saved, "drop_last", bool))
+    if isinstance(saved, dict) and "bucket_by" in saved:
+        if not isinstance(budget := saved.get("budget"), int | float) or not budget >= 0:
+            raise malformed("budget")
+        layout = replace(layout, bucket_by=entry(saved, "bucket_by", str), budget=budget)
     return Stretch(layout, number(saved, "done"))
 
 
-def _entry(state: object, name: str, kind: type) -> Any:
+def entry(state: object, name: str, kind: type) -> Any:
     if not isinstance(state, Mapping) or type(state.get(name)) is not kind:
-        raise _malformed(name)
+        raise malformed(name)
     return state[name]
 
 
-def _malformed(name: str) -> CheckpointError:
+def malformed(name: str) -> CheckpointError:
     return CheckpointError(
         f"The checkpoint's `{name}` is missing or wrong. Pass what `state_dict()` returned."
     )

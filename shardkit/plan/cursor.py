@@ -71,12 +71,21 @@ class Line:
         batches = Batches(len(self), stretch.layout)
         borders = np.array(batches.lane_starts())
         starts, stops = borders[:-1] + np.append(batches.taken(stretch.done), 0), borders[1:]
-        cuts = np.unique(np.concatenate([self._offsets, starts, stops]))
-        pieces, lengths = cuts[:-1], np.diff(cuts)
-        lanes = starts.searchsorted(pieces, side="right") - 1
-        kept = (lanes >= 0) & (pieces < stops[lanes])
-        ranges = self._offsets.searchsorted(pieces, side="right") - 1
-        return Line((self._firsts[ranges] + pieces - self._offsets[ranges])[kept], lengths[kept])
+        places, lengths, ranges, _ = intersect(self._offsets, starts, stops)
+        return Line(self._firsts[ranges] + places - self._offsets[ranges], lengths)
+
+
+def intersect(offsets: Numbers, starts: Numbers, stops: Numbers) -> tuple[Numbers, ...]:
+    """Cut a line of ranges, which begin at `offsets`, to the spans from `starts` to `stops`.
+
+    Return each piece's place in the line, its length, and the numbers of its range and its span.
+    """
+    cuts = np.unique(np.concatenate([offsets, starts, stops]))
+    places, lengths = cuts[:-1], np.diff(cuts)
+    spans = starts.searchsorted(places, side="right") - 1
+    kept = places < np.append(stops, 0)[spans]
+    places = places[kept]
+    return places, lengths[kept], offsets.searchsorted(places, side="right") - 1, spans[kept]
 
 
 class Plan:

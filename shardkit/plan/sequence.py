@@ -24,6 +24,9 @@ Numbers = NDArray[np.int64]
 LEAST_SAMPLE_BYTES = 128
 """What shuffling costs a sample. Counting it keeps a narrow table's windows in bounds."""
 
+FAR_EPOCHS = 2**32
+"""From one order of an endless pass to the next, so that none is that of a real epoch."""
+
 _FIRST_WINDOW_SHARES = (8, 4, 2)
 
 
@@ -52,6 +55,9 @@ class Population:
     least_sample_bytes: int = LEAST_SAMPLE_BYTES
     keeps_neighbours: bool = False
     """Whether lanes that share a block take neighbours, rather than a random part."""
+    interleaved: bool = False
+    """Whether it is read beside others, a part at a time. It is then never permuted whole, and
+    the selection has no bearing on the order of the blocks, so that buckets can share them."""
 
     def indices(self, positions: Numbers) -> Numbers:
         """Return how many selected samples lie before each position."""
@@ -69,6 +75,8 @@ class Population:
         return float(shares @ self.shard_raw_bytes)
 
     def is_permuted_whole(self, config: ShuffleConfig) -> bool:
+        if self.interleaved:
+            return False
         samples = self.shard_samples()
         # Every lane then reads every block, so whole shards count, however little is selected.
         size = max(self.shard_raw_bytes[samples > 0].sum(), samples.sum() * self.least_sample_bytes)
@@ -102,7 +110,8 @@ class EpochSequence:
         self._block_sizes = block_sizes
         self._whole = population.is_permuted_whole(config)
         samples = population.shard_samples()
-        self._shards, self._group_firsts = self._deal(samples)
+        dealt = np.diff(population.shard_starts) if population.interleaved else samples
+        self._shards, self._group_firsts = self._deal(dealt)
         self._group_starts = np.cumsum([0, *samples[self._shards]])[self._group_firsts].tolist()
         self._borders = sorted({*lane_starts, *self._group_starts})
 
@@ -155,8 +164,9 @@ class EpochSequence:
             counts.append(np.diff(indices))
             sample_bytes.append(sizes.raw_bytes // sizes.samples)
         count = np.concatenate(counts)
-        order = np.flatnonzero(count)
+        order = np.flatnonzero(count + self._population.interleaved)
         order = order[self._permutation(len(order), "blocks", group)]
+        order = order[count[order] > 0]
         return _Blocks(
             starts=self._group_starts[group] + np.concatenate([[0], np.cumsum(count[order])]),
             first_indices=np.concatenate(firsts)[order],

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from shardkit.dataset.fetching import SampleBuffer
 from shardkit.format.rows_schema import NULL
+from shardkit.reading.mixed_batches import MixLayout, SourceComparison
 from shardkit.reading.stages import Stages
 from shardkit.shards.counters import Counters
 
@@ -67,6 +68,7 @@ class BatchMaker:
     stages: Stages
     collator: ArrayCollator
     collate_fn: Callable[[list[Any]], Any] | None
+    _comparison: SourceComparison = field(default_factory=SourceComparison)
 
     def __call__(self, buffer: SampleBuffer, counters: Counters) -> tuple[Any, int]:
         """Return the batch and its number of samples, which is 0 if none is left."""
@@ -75,11 +77,16 @@ class BatchMaker:
             with counters.timing("collate_seconds"):
                 if (gathered := buffer.batch()) is not None:
                     return self.collator.convert_all(gathered), len(buffer)
+        origins: list[int] = []
         with counters.timing("decode_seconds"):
-            samples = self.stages.run(
-                zip(buffer.ids.tolist(), buffer.samples(), strict=True), counters
-            )
+            inputs = zip(buffer.ids.tolist(), buffer.samples(), strict=True)
+            is_compared = isinstance(buffer.layout, MixLayout) and not self.collate_fn
+            samples = self.stages.run(inputs, counters, origins if is_compared else None)
         if not samples:
             return None, 0
         with counters.timing("collate_seconds"):
-            return (self.collate_fn or self.collator.collate)(samples), len(samples)
+            batch = (self.collate_fn or self.collator.collate)(samples)
+        if origins and isinstance(buffer.layout, MixLayout):
+            names = buffer.layout.source_names(buffer.columns)
+            self._comparison.check(samples, [names[at] for at in origins], batch)
+        return batch, len(samples)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, NoReturn, Self
 
@@ -13,6 +14,7 @@ from shardkit.plan.cursor import Cursor
 from shardkit.reading import stages
 from shardkit.reading.collate import ArrayCollator, BatchMaker
 from shardkit.reading.config import BatchConfig, StreamConfig
+from shardkit.reading.orders.buckets import BucketOrder
 from shardkit.reading.position import Pass, Position
 from shardkit.reading.reader import BatchReader, Delivery
 from shardkit.reading.stats import Stats
@@ -32,6 +34,8 @@ class Loader(WebLoader):  # type: ignore[misc]
 
     The stream's stages run inside each planned batch, so a filter shortens batches and leaves
     their number alone. With `threads`, that many batches are made at once, ahead of the loop.
+    With `bucket_by`, a batch holds one value of that tag; with a `budget` too, it holds like
+    values, as many as keep their count times the largest within it.
     `options` go to torch's DataLoader.
     """
 
@@ -45,32 +49,37 @@ class Loader(WebLoader):  # type: ignore[misc]
         collate_fn: Callable[[list[Any]], Any] | None = None,
         threads: int = 0,
         arrays: Literal["torch", "numpy"] = "torch",
+        bucket_by: str | None = None,
+        budget: float | None = None,
         **options: Any,
     ) -> None:
         _check_arguments(stream, options)
         source, size = source_of(stream), whole_number(batch_size, "batch_size", least=1)
+        config = source.config
+        if bucket_by is not None or budget is not None:
+            config = replace(config, order=BucketOrder(config.order, bucket_by, budget, size))
         num_workers = whole_number(num_workers, "num_workers", least=0)
         batching = BatchConfig(size, bool(drop_last), max(1, num_workers))
         maker = BatchMaker(
             stages.per_sample_stages(stream, "Loader"), _collator(arrays), collate_fn
         )
         threads = whole_number(threads, "threads", least=0)
-        read: Callable[..., Iterator[Delivery]] = partial(_read, source.config, maker, threads)
+        read: Callable[..., Iterator[Delivery]] = partial(_read, config, maker, threads)
         if num_workers or options:
             extras.require("torch", "torch", purpose=f"Loader with {[*options, 'num_workers'][0]}")
             from shardkit.reading.torch.workers import TorchWorkers
 
             read = TorchWorkers(read, num_workers, options)
         # An impossible layout fails here, not at the first step.
-        source.config.plan(Cursor(), source.config.ranks.ranks_so_far(), batching)
-        self._position = Position(source.config, batching, source.position)
+        config.continued(config.order.start, config.ranks.ranks_so_far(), batching)
+        self._position = Position(config, batching, source.position)
         self._steps = _Steps(self._position, read)
         self.sampler = _EpochSampler(self._position)
         DataPipeline.__init__(self, self._steps)
 
     def __len__(self) -> int:
         """Return this rank's steps in a whole epoch, also while it resumes a part of one."""
-        return len(self._position.plan(Cursor()).batches)
+        return len(self._position.plan(self._position.config.order.start).batches)
 
     def __iter__(self) -> Iterator[Any]:
         _refuse_changing_count(self)
@@ -192,7 +201,7 @@ class _Steps:
 def _read(
     config: StreamConfig, maker: BatchMaker, threads: int, cursor: Cursor, batches: range
 ) -> Iterator[Delivery]:
-    return BatchReader(config, config.planned(cursor), batches).batches(maker, threads)
+    return BatchReader(config, config.order.plan(cursor), batches).batches(maker, threads)
 
 
 def _collator(arrays: str) -> ArrayCollator:

@@ -6,8 +6,9 @@ from typing import Any, Self, TypeVar
 
 from shardkit.errors import CheckpointError
 from shardkit.plan import checkpoint
-from shardkit.plan.cursor import Cursor, Plan
+from shardkit.plan.cursor import Cursor
 from shardkit.reading.config import BatchConfig, StreamConfig
+from shardkit.reading.orders.protocol import EpochPlan
 from shardkit.reading.torch.shared_state import SharedState
 from shardkit.reading.torch.worker_epochs import WorkerEpochs
 from shardkit.reading.torch.worker_info import Worker
@@ -19,7 +20,7 @@ Item = TypeVar("Item")
 class Pass:
     """One reader's way through what is left of an epoch."""
 
-    plan: Plan
+    plan: EpochPlan
     batches: range
     ranks: int
     taken: int = 0
@@ -64,9 +65,11 @@ class Position:
         """The pass that was begun last, unless the user has set a position since."""
         self._batching = batching
         self._stream = stream
-        self._loader_start: Cursor = stream._loader_start if stream else Cursor()
+        self._loader_start: Cursor = stream._loader_start if stream else config.order.start
         """Where a new loader starts. A look at the stream on one rank alone must not move it."""
         self._jumps: int = stream._jumps if stream else 0
+        self._loads: int = stream._loads if stream else 0
+        """How often a position has been set, or loaded, on the stream."""
         self._jumped_to = self._loader_start
         self._shared = SharedState(_Shared(self._loader_start))
         self._resumed: Pass | None = None
@@ -89,7 +92,10 @@ class Position:
     def jump(self, cursor: Cursor) -> None:
         """Go where the user says, and end the current pass."""
         self.current = self._resumed = None
-        self._jumps = self._stream._jumps if self._stream else self._jumps + 1
+        if self._stream:
+            self._jumps, self._loads = self._stream._jumps, self._stream._loads
+        else:
+            self._jumps += 1
         self._jumped_to = self._loader_start = cursor
         with self._shared.open() as shared:
             shared.upcoming, shared.read_elsewhere = cursor, False
@@ -102,8 +108,7 @@ class Position:
     def plan(self, start: Cursor, worker: Worker | None = None) -> Pass:
         """Return this rank's pass from `start`, or one worker's part of it."""
         rank, ranks = astuple(self.config.ranks.find())
-        batching = replace(self._batching, workers=worker.workers) if worker else self._batching
-        plan = self.config.plan(start, ranks, batching)
+        plan = self.config.order.plan(self._continued(start, worker))
         stop = plan.batches.count if self.config.pad else plan.batches.filled
         batches = range(plan.done + rank, stop, ranks)
         return Pass(plan, worker.share(batches) if worker else batches, ranks)
@@ -116,10 +121,9 @@ class Position:
         if not (worker and worker.number):
             self.config.ranks.warn_of_other_tasks()
         if worker is None:
-            layout = self.current.plan.cursor.stretches[-1].layout
-            self.config.ranks.check_agreement(
-                self.config.view.url, f"{self.config.describe()}, {layout}"
-            )
+            order, layout = self.config.order, self.current.plan.batches.layout
+            content = f"{len(order):,} samples, fingerprint {order.fingerprint()}"
+            self.config.ranks.check_agreement(order.name, f"{content}, {order.shuffle}, {layout}")
         return self.current
 
     def claim_epochs(self, count: int, worker: Worker | None) -> Cursor:
@@ -127,7 +131,10 @@ class Position:
         resumed = self._resumed.plan.cursor if self._resumed else None
         with self._shared.open() as shared:
             shared.read_elsewhere = worker is not None
-            start, is_first = shared.workers.join(worker, resumed or shared.upcoming)
+            upcoming = resumed or shared.upcoming
+            start, is_first = shared.workers.join(
+                worker, upcoming, self._continued(upcoming, worker)
+            )
             if is_first:
                 shared.upcoming = start.start_of(start.epoch + count)
             return resumed or start
@@ -143,12 +150,13 @@ class Position:
                 )
         if worker and self.current:
             own = {**self._describe(worker), "taken": self.current.taken}
-            return {**self.config.save(self.current.plan.cursor), "worker": own}
-        return self.config.save(self.current.cursor if self.current else upcoming)
+            return {**self.config.order.save(self.current.plan.cursor), "worker": own}
+        return self.config.order.save(self.current.cursor if self.current else upcoming)
 
     def load(self, state: Mapping[str, Any], worker: Worker | None = None) -> None:
-        cursor = self.config.load(state)
+        cursor = self.config.order.load(state)
         if "worker" not in state:
+            self._loads += 1
             self.jump(cursor)
             return
         own = self._describe(worker) if worker else {}
@@ -159,6 +167,10 @@ class Position:
             )
         self._resumed = self.plan(cursor, worker)
         self._resumed.taken = checkpoint.number(state["worker"], "taken")
+
+    def _continued(self, cursor: Cursor, worker: Worker | None) -> Cursor:
+        batching = replace(self._batching, workers=worker.workers) if worker else self._batching
+        return self.config.continued(cursor, self.config.ranks.find().world_size, batching)
 
     def _describe(self, worker: Worker) -> dict[str, int]:
         found = self.config.ranks.find()
@@ -173,7 +185,7 @@ class Position:
     def _follow_stream(self) -> None:
         if self._stream and self._jumps != self._stream._jumps:
             self._jumps, target = self._stream._jumps, self._stream._jumped_to
-            if target.is_inside_epoch:
+            if target.is_inside_epoch or self._loads != self._stream._loads:
                 self.jump(target)
             else:
                 self.set_epoch(target.epoch)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 from shardkit.dataset.fetching import FetchContext, SampleBuffer
 from shardkit.errors import InputError
-from shardkit.plan.cursor import Plan
 from shardkit.reading.advice import warn_of_memory
 from shardkit.reading.config import StreamConfig
-from shardkit.reading.lanes import Lane, open_lane
+from shardkit.reading.orders.protocol import EpochPlan, LaneSamples
 from shardkit.reading.stages import Identified
 from shardkit.shards.counters import Counters, Measure
 from shardkit.threads import ThreadPool, map_ahead
@@ -21,7 +20,7 @@ from shardkit.threads import ThreadPool, map_ahead
 Make = Callable[[SampleBuffer, Counters], tuple[Any, int]]
 """Returns a batch and its number of samples, which is 0 if stages or damage have emptied it."""
 
-_SAMPLES_AT_ONCE = 256
+_MOST_PLANNERS = 8
 
 
 class Delivery(NamedTuple):
@@ -40,20 +39,23 @@ class _Made(NamedTuple):
 class BatchReader:
     """Reads some batches of a plan, once. All its threads end when its generator does."""
 
-    def __init__(self, config: StreamConfig, plan: Plan, numbers: range) -> None:
+    def __init__(self, config: StreamConfig, plan: EpochPlan, numbers: range) -> None:
         self._config = config
         self._plan = plan
         self._numbers = numbers
         self._counters = Counters()
-        self._context = FetchContext(config.view.catalog.pool(), self._counters, config.handler)
+        self._stores = {catalog.store for catalog in config.order.catalogs}
+        slowest = max(config.order.catalogs, key=lambda catalog: catalog.store.remote)
+        self._planner = ThreadPool(_MOST_PLANNERS if slowest.store.remote else 1)
+        self._context = FetchContext(slowest.pool(), self._counters, config.handler, self._planner)
         self._keeps_level = config.pad and plan.batches.layout.world_size > 1
         self._spares: dict[int, SampleBuffer] = {}
         """The last batch of each lane that was not empty."""
 
     def batches(self, make: Make, threads: int) -> Generator[Delivery, None, None]:
         """Yield one delivery for each batch, whatever happens to its samples."""
-        store = self._config.view.catalog.store
-        retries = store.retries
+        remote = [store for store in self._stores if store.remote]
+        retries = sum(store.retries for store in remote)
         with ExitStack() as stack:
             turns = zip(self._numbers, cycle(self._open_lanes(stack)))
             buffers = (self._take(lane, number) for number, lane in turns)
@@ -69,9 +71,9 @@ class BatchReader:
                 results = (each.result() for each in started)
             for number, made in zip(self._numbers, results, strict=True):
                 _, batch, samples = self._levelled(number, made, make)
-                if store.retries > retries:
-                    self._counters.add("retries", store.retries - retries)
-                    retries = store.retries
+                if remote and (more := sum(store.retries for store in remote) - retries):
+                    self._counters.add("retries", more)
+                    retries += more
                 yield Delivery(batch, samples, self._counters.take())
 
     def samples(self) -> Generator[Identified | None, None, None]:
@@ -82,17 +84,16 @@ class BatchReader:
             turns = map(next, islice(cycle(each), len(self._numbers)))
             yield from each[0] if len(each) == 1 else turns
 
-    def _open_lanes(self, stack: ExitStack) -> list[Lane]:
+    def _open_lanes(self, stack: ExitStack) -> list[LaneSamples]:
         """Start the lanes. The n-th batch comes from lane n, in a circle."""
         count = self._plan.batches.layout.lanes // self._numbers.step
-        warn_of_memory(self._config, count)
+        warn_of_memory(self._config.order, count)
         stack.enter_context(self._context.pool)
-        open_one = partial(open_lane, self._config, self._plan, self._context)
-        return [
-            stack.enter_context(closing(open_one(self._numbers[n::count]))) for n in range(count)
-        ]
+        stack.enter_context(self._planner)
+        open_lane = partial(self._config.order.open_lane, self._plan, self._context)
+        return [open_lane(self._numbers[n::count]) for n in range(count)]
 
-    def _take(self, lane: Lane, number: int) -> SampleBuffer:
+    def _take(self, lane: LaneSamples, number: int) -> SampleBuffer:
         buffer = lane.take(self._plan.batches.size(number) or 1)
         self._counters.add("bytes", buffer.raw_bytes)
         self._counters.add("skipped", len(buffer) - len(buffer.without_lost()))
@@ -101,11 +102,13 @@ class BatchReader:
     def _finish(self, make: Make, buffer: SampleBuffer) -> _Made:
         return _Made(buffer, *make(buffer, self._counters))
 
-    def _lane_samples(self, lane: Lane, first: int, lanes: int) -> Iterator[Identified | None]:
+    def _lane_samples(
+        self, lane: LaneSamples, first: int, lanes: int
+    ) -> Iterator[Identified | None]:
         """Take many batches at once, which spares a small sample most of a batch's cost."""
         numbers = self._numbers[first::lanes]
         while numbers:
-            buffer = lane.take_up_to(_SAMPLES_AT_ONCE)
+            buffer = lane.take_some()
             if buffer.present.all():
                 yield from zip(buffer.ids.tolist(), buffer.samples(), strict=True)
                 last = buffer.take_out(len(buffer) - 1, len(buffer))
@@ -153,11 +156,11 @@ class BatchReader:
     def _search(self, numbers: range, make: Make) -> Iterator[_Made]:
         # The lane itself reports each loss, so a search need not.
         quiet = replace(self._context, handler=self._config.handler and (lambda _: True))
-        with closing(open_lane(self._config, self._plan, quiet, numbers)) as lane:
-            for number in numbers:
-                buffer = lane.take(self._plan.batches.size(number) or 1)
-                if (made := _Made(buffer, *make(buffer, Counters()))).samples:
-                    yield made
+        lane = self._config.order.open_lane(self._plan, quiet, numbers)
+        for number in numbers:
+            buffer = lane.take(self._plan.batches.size(number) or 1)
+            if (made := _Made(buffer, *make(buffer, Counters()))).samples:
+                yield made
 
 
 def _one_sample(buffer: SampleBuffer, _: Counters) -> tuple[Identified | None, int]:

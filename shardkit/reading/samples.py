@@ -8,14 +8,13 @@ from typing import Any
 
 from shardkit.errors import InputError
 from shardkit.plan.cursor import Cursor
+from shardkit.plan.sequence import FAR_EPOCHS
 from shardkit.reading.config import BatchConfig, StreamConfig
 from shardkit.reading.position import Pass, Position
 from shardkit.reading.reader import BatchReader
 from shardkit.reading.stages import NO_STAGES, Identified, Stages
 from shardkit.reading.torch.worker_info import Worker, this_worker
 from shardkit.shards.counters import Counters
-
-_FAR_EPOCHS = 2**32
 
 
 class SampleSource:
@@ -49,7 +48,7 @@ class SampleSource:
         How far an endless pass gets differs by worker and rank, so it must have no bearing on
         the next pass. It uses up one epoch, and takes its further orders from far-off ones.
         """
-        epochs, stride = (1, _FAR_EPOCHS) if times == sys.maxsize else (times, 1)
+        epochs, stride = (1, FAR_EPOCHS) if times == sys.maxsize else (times, 1)
         first = self.position.claim_epochs(epochs, worker)
         starts = (first.start_of(first.epoch + n * stride) if n else first for n in range(times))
         return (self._read(self.position.begin(start, worker)) for start in starts)
@@ -89,7 +88,7 @@ class SampleSource:
 
     def save(self) -> dict[str, Any]:
         if self._drawn and self._drawn is self.position.current and this_worker():
-            return self.config.save(self._drawn.cursor)
+            return self.config.order.save(self._drawn.cursor)
         return self.position.save(this_worker())
 
     def load(self, state: Mapping[str, Any]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count, islice
-from operator import itemgetter
+from operator import itemgetter, length_hint
 from typing import Any
 
 import numpy as np
@@ -106,8 +106,17 @@ class Stages:
         results: Iterable[Any] = DataPipeline(source, *stages).iterator1()
         return iter(results)
 
-    def run(self, samples: Iterator[Identified], counters: Counters) -> list[Any]:
-        results = list(self.over(samples, counters))
+    def run(
+        self, samples: Iterator[Identified], counters: Counters, origins: list[int] | None = None
+    ) -> list[Any]:
+        """Return the results. `origins` gets, for each, the number of the sample it came from."""
+        if origins is None:
+            results = list(self.over(samples, counters))
+        else:
+            results, samples = [], iter(inputs := list(samples))
+            for result in self.over(samples, counters):
+                results.append(result)
+                origins.append(len(inputs) - length_hint(samples) - 1)
         # A handler that returns false ends the stage, and so loses the rest.
         if rest := sum(1 for _ in samples):
             counters.add("skipped", rest)

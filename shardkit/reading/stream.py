@@ -19,6 +19,10 @@ from shardkit.reading import stages
 from shardkit.reading.advice import warn_of_poor_order
 from shardkit.reading.config import StreamConfig
 from shardkit.reading.decoding import Decoder, safe_xdecoders
+from shardkit.reading.mix import Mix
+from shardkit.reading.orders.mix import MixOrder
+from shardkit.reading.orders.protocol import Order
+from shardkit.reading.orders.view import ViewOrder
 from shardkit.reading.ranks import RankFinder
 from shardkit.reading.samples import SampleSource
 from shardkit.reading.torch.worker_info import this_worker
@@ -35,7 +39,7 @@ class Stream(DataPipeline, FluidInterface):  # type: ignore[misc]
 
     def __init__(
         self,
-        dataset: Dataset | str | os.PathLike[str],
+        dataset: Dataset | Mix | str | os.PathLike[str],
         *,
         shuffle: bool = True,
         seed: int = 0,
@@ -49,7 +53,7 @@ class Stream(DataPipeline, FluidInterface):  # type: ignore[misc]
     ) -> None:
         if shuffle not in (True, False):
             raise UsageError(f"shuffle is {shuffle!r}, expected True or False. See shuffle_bytes.")
-        order = ShuffleConfig(
+        shuffling = ShuffleConfig(
             bool(shuffle),
             whole_number(seed, "seed"),
             parse_size(shuffle_bytes, "shuffle_bytes"),
@@ -57,12 +61,9 @@ class Stream(DataPipeline, FluidInterface):  # type: ignore[misc]
         )
         lanes = None if lanes is None else whole_number(lanes, "lanes", least=1)
         ranks = RankFinder(rank, world_size)
-        view = view_of(dataset if isinstance(dataset, Dataset) else Dataset(dataset))
-        if not len(view):
-            raise InputError(f"There is no sample to stream from {view.url}.")
         raises = handler in (handlers.reraise_exception, filters.reraise_exception)
-        config = StreamConfig(view, order, lanes, bool(pad), None if raises else handler, ranks)
-        warn_of_poor_order(config)
+        order = _order_of(dataset, shuffling)
+        config = StreamConfig(order, lanes, bool(pad), None if raises else handler, ranks)
         super().__init__(SampleSource(config))
 
     def __iter__(self) -> Iterator[Any]:
@@ -144,7 +145,7 @@ class Stream(DataPipeline, FluidInterface):  # type: ignore[misc]
         if any(isinstance(decoder, str) for decoder in decoders):
             require("torch", "PIL", purpose="Decoding an image")
         chosen = [autodecode.ImageHandler(d) if isinstance(d, str) else d for d in decoders]
-        values = source_of(self).config.view.units.layout.has_values
+        values = source_of(self).config.order.has_values
         stream: Self = self.map(Decoder(chosen, values, **options), handler=handler)
         return stream
 
@@ -163,7 +164,7 @@ class Stream(DataPipeline, FluidInterface):  # type: ignore[misc]
 
         if crop not in ("center", "random"):
             raise UsageError(f"crop is {crop!r}, expected 'center' or 'random'.")
-        rest = Decoder([], source_of(self).config.view.units.layout.has_values, partial=True)
+        rest = Decoder([], source_of(self).config.order.has_values, partial=True)
         size, is_random = whole_number(size, "size", least=1), crop == "random"
         stage = ImageStage(size, is_random, bool(flip), field, rest, has_fast_decoder())
         stream: Self = (self.random_map if is_random or flip else self.map)(stage, handler)
@@ -187,6 +188,16 @@ class Stream(DataPipeline, FluidInterface):  # type: ignore[misc]
 def source_of(stream: Stream) -> SampleSource:
     source: SampleSource = stream.pipeline[0]
     return source
+
+
+def _order_of(data: Dataset | Mix | str | os.PathLike[str], shuffle: ShuffleConfig) -> Order:
+    if isinstance(data, Mix):
+        return MixOrder(data, shuffle)
+    view = view_of(data if isinstance(data, Dataset) else Dataset(data))
+    if not len(view):
+        raise InputError(f"There is no sample to stream from {view.url}.")
+    warn_of_poor_order(order := ViewOrder(view, shuffle))
+    return order
 
 
 def _pick(names: Sequence[Any], required: bool, refuses_null: bool, sample: Sample) -> Any:

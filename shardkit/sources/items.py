@@ -33,6 +33,11 @@ class Items(PositionalSource):
                 f"The source is a {type(items).__name__}, expected a path or a sequence. Make a "
                 "list of it, or hand samples over one by one with shardkit.Writer."
             )
+        if getattr(items, "_packs_only_with_fn", False) and not options.fn:
+            raise UsageError(
+                f"`pack` takes a {type(items).__name__} only with an `fn` that returns the fields "
+                "to store."
+            )
         self._count = len(items)
         self._items = getattr(items, "iloc", items)
         self._options = options

@@ -21,11 +21,12 @@ SIGNATURES = {
     "Dataset.subset": "self, indices",
     "Dataset.tag": "self, name",
     "Loader": "stream, batch_size=1, *, num_workers=0, drop_last=False, collate_fn=None, "
-    "threads=0, arrays='torch', **options",
+    "threads=0, arrays='torch', bucket_by=None, budget=None, **options",
     "Loader.load_state_dict": "self, state",
     "Loader.set_epoch": "self, epoch",
     "Loader.state_dict": "self",
     "Loader.stats": "self",
+    "Mix": "sources, *, weights=None, samples=None",
     "Stream": "dataset, *, shuffle=True, seed=0, shuffle_bytes='64MB', shuffle_shards=64, "
     "lanes=None, pad=True, rank=None, world_size=None, handler=Ellipsis",
     "Stream.decode_image": "self, size, *, crop='center', flip=False, field=None, handler=Ellipsis",

@@ -73,6 +73,18 @@ def test_each_token_comes_once_across_resumes(many_shards, method, legs, window,
     assert whole_documents(pieces) == expected_documents(lengths, range(0, len(lengths), step))
 
 
+def test_a_mix_of_rows_gives_each_token_once_across_resumes(many_shards):
+    _, ds, lengths = many_shards
+    sources = {
+        method: ds[first::2].sequences(48, method=method, aligned=["mask.npy"])
+        for first, method in enumerate(METHODS)
+    }
+    found = read_epoch(shardkit.Mix(sources), [(4, 2, 3), (3, 5, 2), (1, 7, None)])
+    for first, method in enumerate(METHODS):
+        pieces = [piece for row in found if row["__source__"] == method for piece in pieces_of(row)]
+        assert whole_documents(pieces) == expected_documents(lengths, range(first, 250, 2))
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_lanes_that_cut_cells_lose_nothing(corpus, method):
     rows = corpus.dataset.sequences(2048, method=method, aligned=["mask.npy"])

@@ -128,14 +128,19 @@ def _in_files(
     field: str, convert_to: np.dtype[Any] | None, raw: memoryview, count: int, wanted: Positions
 ) -> Located:
     names, starts, ends = tar.members(raw, count)
-    stems, fields = zip(*map(split_name, names), strict=True)
-    members = np.array([at for at, name in enumerate(fields) if name == field])
-    if len(members) != count:  # A view has left out the samples that lack the field.
-        numbers = {stem: number for number, stem in enumerate(dict.fromkeys(stems))}
-        wanted = np.searchsorted([numbers[stems[at]] for at in members.tolist()], wanted)
-    files = Located(raw, np.array(starts)[members[wanted]], np.array(ends)[members[wanted]])
+    members = wanted if len(names) == count else _members_of(field, names, count, wanted)
+    files = Located(raw, np.array(starts)[members], np.array(ends)[members])
     # An array ends with its file and the index has its length, so no header need be read.
     return files if convert_to is None else _converted(files, convert_to)
+
+
+def _members_of(field: str, names: Sequence[str], count: int, wanted: Positions) -> Positions:
+    stems, fields = zip(*map(split_name, names), strict=True)
+    members = np.array([at for at, name in enumerate(fields) if name == field])
+    if len(members) < count:  # A view has left out the samples that lack the field.
+        numbers = {stem: number for number, stem in enumerate(dict.fromkeys(stems))}
+        wanted = np.searchsorted([numbers[stems[at]] for at in members.tolist()], wanted)
+    return members[wanted]
 
 
 def _converted(files: Located, dtype: np.dtype[Any]) -> Located:

@@ -4,7 +4,7 @@ A window holds tokens in their stored type, and a bit for each that says whether
 there. The three int64 arrays of a row, up to twelve times as large, are made as it is handed out.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,11 @@ class SequenceLayout:
     def __init__(self, options: SequenceOptions, dtypes: Sequence[np.dtype[Any]]) -> None:
         self._options = options
         self._dtypes = dtypes
+        # Tokens of any narrower type join without loss, and come out as int64.
+        tokens, *aligned = dtypes
+        shape = options.length, tuple(options.fields), options.pad_id
+        self.form: Hashable = shape, tokens == np.uint64, *aligned
+        self._counting = np.arange(options.length)
         self.least_sample_bytes = sum(column.nbytes for column in self._empty(1))
 
     def _empty(self, count: int) -> Columns:
@@ -69,10 +74,11 @@ class SequenceLayout:
         # Padding counts as a row's last piece, and is cleared afterwards.
         starts = np.unpackbits(bits, axis=1, count=length).view(bool).ravel().nonzero()[0]
         sizes = np.concatenate([starts[1:], [tokens.size]]) - starts
-        numbers = np.arange(1, len(starts) + 1) - starts.searchsorted(starts - starts % length)
+        offsets = starts % length
+        numbers = np.arange(1, len(starts) + 1) - starts.searchsorted(starts - offsets)
         segment_ids = numbers.repeat(sizes).reshape(tokens.shape)
-        position_ids = np.arange(tokens.size).reshape(tokens.shape)
-        position_ids -= starts.repeat(sizes).reshape(tokens.shape)
+        position_ids = offsets.repeat(sizes).reshape(tokens.shape)
+        np.subtract(self._counting, position_ids, out=position_ids)
         for row, end in enumerate(filled.tolist()):
             if end < length:
                 tokens[row, end:] = self._options.pad_id

@@ -25,6 +25,7 @@ from shardkit.dataset.sequences.documents import Documents, Locate
 from shardkit.dataset.sequences.layout import SequenceLayout
 from shardkit.dataset.sequences.methods import METHODS, Pieces
 from shardkit.dataset.sequences.options import SequenceOptions
+from shardkit.dataset.units import Epochs
 from shardkit.dataset.view import View
 from shardkit.errors import CorruptDataError, InputError
 from shardkit.format.index import Tag
@@ -102,7 +103,7 @@ class TokenRows:
             self._read_ahead = held, buffer
         return buffer.take_out(position - held.start, position - held.start + 1).samples()[0]
 
-    def fetch(self, positions: Positions, context: FetchContext, epoch: int) -> PendingWindow:
+    def fetch(self, positions: Positions, context: FetchContext, epoch: Epochs) -> PendingWindow:
         pieces = self._plan(positions, context)
         columns, fields = self.layout.outline(positions, pieces)
         wanted = wanted_blocks(self.catalog, pieces.documents, context)

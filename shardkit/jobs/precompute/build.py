@@ -52,7 +52,10 @@ def precompute(
     depends on unseen, such as a file that it reads.
     """
     if not isinstance(ds, Dataset):
-        raise UsageError(f"precompute got a {type(ds).__name__}, expected a shardkit.Dataset.")
+        raise UsageError(
+            f"precompute got a {type(ds).__name__}, expected a shardkit.Dataset. For a Mix, "
+            "precompute each source, and mix the results."
+        )
     recipe, folder = Recipe(fn, {} if params is None else params, version), local_folder(dir, "dir")
     view, indices = _in_stored_order(view_of(ds))
     stamp = recipe.checked_stamp()

@@ -36,16 +36,19 @@ class WorkerEpochs:
     def __init__(self) -> None:
         self._teams: list[_Team] = []
 
-    def join(self, worker: Worker | None, upcoming: Cursor) -> tuple[Cursor, bool]:
-        """Return where this worker's next pass starts, and whether it is the first to begin it."""
+    def join(self, worker: Worker | None, upcoming: Cursor, start: Cursor) -> tuple[Cursor, bool]:
+        """Return where this worker's next pass starts, and whether it is the first to begin it.
+
+        If it is, that is at `start`, which is `upcoming` with the settings of this pass.
+        """
         if worker is None:
-            return upcoming, True
+            return start, True
         team = self._team_of(worker)
         number = team.begun.get(worker.number, 0)
         is_first = number == max(team.begun.values(), default=0)
         team.members[worker.number], team.begun[worker.number] = os.getpid(), number + 1
         if is_first and (not team.jumps or team.start_of(number) != upcoming):
-            team.jumps = dict([*team.jumps.items(), (number, upcoming)][-_REMEMBERED:])
+            team.jumps = dict([*team.jumps.items(), (number, start)][-_REMEMBERED:])
         return team.start_of(number), is_first
 
     def _team_of(self, worker: Worker) -> _Team:

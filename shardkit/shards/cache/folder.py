@@ -54,7 +54,7 @@ class CacheFolder:
         """`own_names` are the files of the dataset that is being read."""
         self.path = path
         self._budget = budget
-        self._own_names = own_names
+        self.own_names = own_names
         self._ledger: LockFile | None = None
         self._admitting = True
         self._resting_until = self._full_until = 0.0
@@ -134,7 +134,7 @@ class CacheFolder:
         return used
 
     def _is_needed(self, file: _Found) -> bool:
-        return file.name in self._own_names and time.time() - file.last_used < _STALE_SECONDS
+        return file.name in self.own_names and time.time() - file.last_used < _STALE_SECONDS
 
     def _files(self, disk: _Disk) -> Iterator[_Found]:
         with os.scandir(self.path) as listing:

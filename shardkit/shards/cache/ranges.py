@@ -43,6 +43,15 @@ def with_cache(catalog: Catalog, cache_dir: Path, budget: int) -> Catalog:
     return catalog.wrapped(partial(_cached, folder))
 
 
+def share_caches(catalogs: Sequence[Catalog]) -> None:
+    """Make datasets that are read together count as one, so that none evicts another."""
+    wrappers = (wrapper for catalog in catalogs for wrapper in catalog.wrappers)
+    folders: list[CacheFolder] = [each.args[0] for each in wrappers if isinstance(each, partial)]
+    names = frozenset().union(*(folder.own_names for folder in folders))
+    for folder in folders:
+        folder.own_names = names
+
+
 def _cached(folder: CacheFolder, ranges: Ranges, entry: ShardEntry) -> Ranges:
     path = folder.path / file_name(entry.footer_checksum)
     return _CachedRanges(ranges, folder, CacheFile(path, _FIRST_BLOCK + entry.blocks))
