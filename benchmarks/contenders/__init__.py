@@ -37,7 +37,7 @@ class Contender:
 
     def writer(self) -> str:
         """Name what writes this contender's data, so that no run reads that of another version."""
-        if self.module != "shardkit":
+        if not self.module.endswith("shardkit"):
             return self.module
         return RELEASE if self.environment else f"shardkit-{_format_digest()}"
 

@@ -33,19 +33,23 @@ class Recipe(NamedTuple):
     """Replaces what the peers ask for: torchvision would bring another torch."""
 
 
+_LITDATA_NEEDS = [
+    "filelock",
+    "lightning-utilities",
+    "obstore",
+    "requests",
+    "tifffile",
+    "tqdm",
+    "zstd",
+]
+
 RECIPES = {
-    "litdata": Recipe(
-        ["litdata==0.2.78"],
-        needs=[
-            "filelock",
-            "lightning-utilities",
-            "obstore",
-            "requests",
-            "tifffile",
-            "tqdm",
-            "zstd",
-        ],
+    "litdata": Recipe(["litdata==0.2.78"], needs=_LITDATA_NEEDS),
+    # Zephon has no format of its own, and reads LitData's.
+    "zephon": Recipe(
+        ["litdata==0.2.78", "zephon==0.2.0"], needs=[*_LITDATA_NEEDS, "zephon==0.2.0"]
     ),
+    "grain": Recipe(["grain==0.2.19"]),
     "mosaic": Recipe(
         ["mosaicml-streaming==0.13.0"],
         needs=["brotli", "catalogue", "numpy<2.2", "python-snappy", "transformers<5", "zstd"],
