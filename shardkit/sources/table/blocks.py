@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from shardkit.errors import InputError
 from shardkit.format.block import RawBlock
 from shardkit.format.rows import Numbers, encode_rows
-from shardkit.format.rows_schema import Field
+from shardkit.format.rows_schema import Field, Schema
 from shardkit.sources.table.arrow_types import TEXT, packed
 from shardkit.sources.table.convert import NumericColumn, as_numbers
 from shardkit.sources.table.numbers import Mask, mask
@@ -93,7 +93,7 @@ class RowConversion:
     def _other(self, name: str, type: Any) -> pa.Array:
         values = self._cells.columns[name]
         try:
-            if isinstance(type, str) and type in _UNPACKED:
+            if is_unpacked(type):
                 return values.cast(_UNPACKED[type])
             nothing = self._columns[name].type == "null"
             return packed(pa.nulls(len(values)) if nothing else values, type)
@@ -130,6 +130,11 @@ class RowConversion:
         )
 
 
+def is_unpacked(type: Any) -> bool:
+    """Whether rows hold such values as they are. Others that are no numbers are in msgpack."""
+    return isinstance(type, str) and type in _UNPACKED
+
+
 def _iso_8601(times: pa.Array) -> pa.Array:
     """Write timestamps as `datetime.isoformat` does, in UTC, so that they sort as text."""
     unit = "ns" if times.type.unit == "ns" else "us"
@@ -159,8 +164,10 @@ def _sizes(array: Any) -> Any:
 
 @dataclass(frozen=True, slots=True)
 class RowsDraft:
+    """`rows` has `number`, `c0`, `c0.null` ..., `tag NAME` ..., and perhaps `key`."""
+
     rows: RowArrays
-    plan: TablePlan
+    schema: Schema
     compressed: bool
 
     @property
@@ -169,9 +176,11 @@ class RowsDraft:
 
     def encode(self, keys: Sequence[str] | None) -> RawBlock:
         arrays = self.rows.arrays
-        fields = [self._field(f"c{n}", field) for n, field in enumerate(self.plan.schema.fields)]
-        tags = {name: arrays[f"tag {name}"].to_pylist() for name in self.plan.tags}
-        own_keys = arrays["number"] if self.plan.key is None else keys or arrays["key"].to_pylist()
+        fields = [self._field(f"c{n}", field) for n, field in enumerate(self.schema.fields)]
+        tags = {name[4:]: each.tolist() for name, each in arrays.items() if name.startswith("tag ")}
+        own_keys = arrays.get("key", arrays["number"])
+        if self.schema.text_keys:
+            own_keys = keys or own_keys.tolist()
         number = int(arrays["number"][0])
         return encode_rows(number, own_keys, fields, tags, compressed=self.compressed)
 
@@ -185,6 +194,6 @@ class RowsDraft:
             # Column by column, like values lie together and compress better.
             order = np.asfortranarray if self.compressed else np.asarray
             return Numbers(order(values), null)
-        if isinstance(field.type, str) and field.type in _UNPACKED:
-            return bytes(msgpack.packb(values.to_pylist()))
-        return b"".join([msgpack.Packer().pack_array_header(len(values)), *values.to_pylist()])
+        if is_unpacked(field.type):
+            return bytes(msgpack.packb(values.tolist()))
+        return b"".join([msgpack.Packer().pack_array_header(len(values)), *values.tolist()])

@@ -1,8 +1,8 @@
 """A packed table, or a view of one, as a table again: with its types, codes, keys and tags."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, cast
 
 import msgpack
@@ -13,20 +13,17 @@ from shardkit.dataset.fetching import Positions
 from shardkit.dataset.records import RecordBatch, read_batches
 from shardkit.dataset.view import View
 from shardkit.errors import InputError, UsageError
-from shardkit.format.block import RawBlock
-from shardkit.format.index import Keys
 from shardkit.format.manifest import ROWS_LAYOUT, Manifest
-from shardkit.format.rows import Numbers, RowsLayout, encode_rows, room_for_rows
+from shardkit.format.rows import Numbers, RowsLayout, room_for_rows
 from shardkit.format.rows_arrays import Array
 from shardkit.format.rows_schema import Field, Schema
 from shardkit.sources.drafts import Draft
 from shardkit.sources.kinds import ITEMS
 from shardkit.sources.options import PackOptions
 from shardkit.sources.protocols import About, Log, RowSource
+from shardkit.sources.table.blocks import RowsDraft, is_unpacked
 from shardkit.sources.table.shuffle_rows import SIZE, RowArrays, blocks
 from shardkit.sources.table.survey import joined_range
-
-_NUMBER = "number"
 
 
 class RepackedTable(RowSource[Positions]):
@@ -60,7 +57,7 @@ class RepackedTable(RowSource[Positions]):
         room = room_for_rows(self._schema, self._block_bytes)
         layout = cast(RowsLayout, self._view.units.layout)
         for rows in blocks(self._rows(parts, layout, log), room, seed=None):
-            yield RepackedRows(rows, self._schema, self._compressed)
+            yield RowsDraft(rows, self._schema, self._compressed)
 
     def _rows(
         self, parts: Sequence[Positions], layout: RowsLayout, log: Log
@@ -70,7 +67,7 @@ class RepackedTable(RowSource[Positions]):
             for batch in batches:
                 numbers, indices = indices[: len(batch)], indices[len(batch) :]
                 arrays = self._arrays(batch, layout)
-                arrays[_NUMBER] = numbers + self._first_number
+                arrays["number"] = numbers + self._first_number
                 log.advance(self.size(numbers))
                 yield RowArrays(arrays)
 
@@ -87,8 +84,9 @@ class RepackedTable(RowSource[Positions]):
             if field.name in self._new_tags:
                 arrays[f"tag {field.name}"] = _objects(self._tag(field, found))
             if isinstance(found, list):
-                arrays[f"c{n}"] = _packed(found)
-                sizes += _lengths(arrays[f"c{n}"])
+                packed = _packed(found)
+                arrays[f"c{n}"] = _objects(found) if is_unpacked(field.type) else packed
+                sizes += _lengths(packed)
                 continue
             values, null = found
             if null is not None:
@@ -108,35 +106,6 @@ class RepackedTable(RowSource[Positions]):
         if (words := self._vocabularies.get(field.name)) is None:
             return list(values)
         return [None if code is None else words[int(code)] for code in values]
-
-
-@dataclass(frozen=True, slots=True)
-class RepackedRows:
-    rows: RowArrays
-    schema: Schema
-    compressed: bool
-
-    @property
-    def size(self) -> int:
-        return self.rows.size
-
-    def encode(self, keys: Sequence[str] | None) -> RawBlock:
-        arrays = self.rows.arrays
-        fields = [self._field(f"c{n}", field) for n, field in enumerate(self.schema.fields)]
-        tags = {name[4:]: each.tolist() for name, each in arrays.items() if name.startswith("tag ")}
-        own_keys: Keys = keys or arrays["key"].tolist() if self.schema.text_keys else arrays["key"]
-        number = int(arrays[_NUMBER][0])
-        return encode_rows(number, own_keys, fields, tags, compressed=self.compressed)
-
-    def field_counts(self) -> Mapping[str, int]:
-        return {}
-
-    def _field(self, member: str, field: Field) -> Numbers | bytes:
-        values = self.rows.arrays[member]
-        if not field.numeric:
-            return b"".join([msgpack.Packer().pack_array_header(len(values)), *values])
-        order = np.asfortranarray if self.compressed else np.asarray
-        return Numbers(order(values), self.rows.arrays.get(f"{member}.null"))
 
 
 def _as_read(view: View) -> Manifest:

@@ -71,7 +71,7 @@ class TableSource(RowSource[TablePart]):
     def drafts(self, parts: Sequence[TablePart], log: Log, seed: str | None) -> Iterator[Draft]:
         room = room_for_rows(self._plan.schema, self._block_bytes)
         for rows in blocks(self._rows(parts, log), room, seed):
-            yield RowsDraft(rows, self._plan, self._compressed)
+            yield RowsDraft(rows, self._plan.schema, self._compressed)
 
     def _rows(self, parts: Iterable[TablePart], log: Log) -> Iterator[RowArrays]:
         codes = {
