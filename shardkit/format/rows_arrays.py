@@ -35,7 +35,7 @@ def to_npy(array: Array) -> bytes:
     head = f"{{'descr': '{array.dtype.str}', 'fortran_order': {fortran}, 'shape': {array.shape}, }}"
     head += " " * (-(len(_MAGIC) + 3 + len(head)) % 64) + "\n"
     size = len(head).to_bytes(2, "little")
-    return _MAGIC + size + head.encode() + array.tobytes("F" if fortran else "C")
+    return b"".join([_MAGIC, size, head.encode(), array.ravel("A").view("u1").data])
 
 
 def from_npy(data: memoryview) -> Array:

@@ -1,16 +1,13 @@
 """A scene with its labels, and the samples that are cut from it."""
 
-import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
 
 import numpy as np
-from numpy.lib import format as npy
 
 from shardkit.errors import InputError, UsageError
+from shardkit.format.rows_arrays import to_npy
 from shardkit.sources.raster.raster import Pixels, Raster
 
 FIELD, LABEL_FIELD = "npy", "label.npy"
@@ -51,18 +48,7 @@ class Scene:
 
 
 def _to_npy(values: Pixels) -> bytes:
-    native = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
-    return b"".join(
-        [_npy_header(native.dtype.str, native.shape), native.reshape(-1).view("u1").data]
-    )
-
-
-@lru_cache(maxsize=64)
-def _npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
-    header = io.BytesIO()
-    fields: dict[str, Any] = {"descr": dtype, "fortran_order": False, "shape": shape}
-    npy.write_array_header_1_0(header, fields)
-    return header.getvalue()
+    return to_npy(np.ascontiguousarray(values, values.dtype.newbyteorder("<")))
 
 
 def parse_bands(given: Sequence[str]) -> list[range]:
