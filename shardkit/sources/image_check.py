@@ -3,13 +3,20 @@
 import io
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from shardkit.errors import InputError
 from shardkit.format.samples import Record
 from shardkit.sources.file_samples import is_image
 from shardkit.sources.options import PackOptions
-from shardkit.sources.protocols import Log, OrderedSource, PositionalSource, Source
+from shardkit.sources.protocols import (
+    Log,
+    OrderedSource,
+    PositionalSource,
+    Source,
+    found_or_problem,
+)
 from shardkit.threads import ThreadPool, map_ahead
 
 _ASPECTS = {
@@ -52,19 +59,10 @@ class CheckedParts(OrderedSource[Any]):
 
     def records(self, part: Any, log: Log) -> Iterator[Record]:
         records = self._source.records(part, log)
+        named = ((record, f"Sample {record.key!r}") for record in records)
+        check = partial(found_or_problem, _checked)
         with ThreadPool(self._threads) as pool:
-            for outcome in map_ahead(pool, _checked_or_problem, records, 2 * self._threads):
-                if isinstance(outcome, str):
-                    log.bad(outcome)
-                else:
-                    yield outcome
-
-
-def _checked_or_problem(record: Record) -> Record | str:
-    try:
-        return _checked(record, f"Sample {record.key!r}")
-    except InputError as error:
-        return str(error)
+            yield from log.without_bad(map_ahead(pool, check, named, 2 * self._threads))
 
 
 def _checked(record: Record, place: str) -> Record:

@@ -21,13 +21,14 @@ keys that count samples start at `base.written`, and `About` describes the old a
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from types import MappingProxyType
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.errors import InputError
+from shardkit.errors import InputError, UsageError
 from shardkit.format.manifest import Manifest
 from shardkit.format.samples import Record
 from shardkit.progress import SILENT, Progress
@@ -38,6 +39,7 @@ from shardkit.sources.options import PackOptions
 from shardkit.sources.snapshot import InputSnapshot
 
 Part = TypeVar("Part")
+Found = TypeVar("Found")
 
 _MOST_WARNINGS = 20
 
@@ -70,6 +72,13 @@ class Log:
             raise InputError(f"{problem} Mend it, or leave it out with --skip-bad.")
         self.skipped.append(problem)
 
+    def without_bad(self, outcomes: Iterable[Found | str]) -> Iterator[Found]:
+        for outcome in outcomes:
+            if isinstance(outcome, str):
+                self.bad(outcome)
+            else:
+                yield outcome
+
     def warn(self, message: str) -> None:
         """Warn at the end of the run, once for each of the first few messages."""
         if len(self.warnings) >= _MOST_WARNINGS and message not in self.warnings:
@@ -99,6 +108,21 @@ class Request:
     """Like the built-in, but runs on the cluster if there is one, so all of it must pickle."""
     like: Manifest | None = None
     """The dataset of --like. Its numbering and types hold here, and nothing is added to them."""
+
+    def survey(self, fn: Callable[..., Found], *columns: Iterable[Any]) -> Iterator[Found]:
+        """Map `fn` over files, and report those that it finds bad."""
+        arguments = zip(*columns, strict=True)
+        return self.log.without_bad(self.map(partial(found_or_problem, fn), arguments))
+
+
+def found_or_problem(fn: Callable[..., Found], arguments: Sequence[Any]) -> Found | str:
+    """Return what is wrong with a bad input, for a thread or a worker that has no log."""
+    try:
+        return fn(*arguments)
+    except UsageError:
+        raise
+    except InputError as error:
+        return str(error)
 
 
 class Source:

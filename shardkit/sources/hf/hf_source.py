@@ -64,12 +64,8 @@ class HfSource(OrderedSource[HfRowGroup]):
         self.parts: list[HfRowGroup] = []
         found: set[str] = set()
         declared: dict[str, None] = {}
-        for survey in request.map(
-            partial(_survey, request.options), zip(files, stems, strict=True)
-        ):
-            if isinstance(survey, str):
-                request.log.bad(survey)
-            elif survey.groups:
+        for survey in request.survey(partial(_survey, request.options), files, stems):
+            if survey.groups:
                 self.parts += survey.groups
                 found |= survey.classes
                 origin = survey.groups[0].origin
@@ -159,22 +155,16 @@ class HfSurvey(NamedTuple):
     classes: set[str]
 
 
-def _survey(options: PackOptions, named: tuple[InputFile, str]) -> HfSurvey | str:
-    """Return a file's row groups and the classes that occur, or what is wrong with it."""
-    file, stem = named
-    try:
-        with open_parquet(file) as parquet:
-            features = HfFeatures.of(parquet.schema_arrow)
-            origin = HfFile(file, stem, features, _class_column(file, features, options))
-            values: set[str | None] = set()
-            if origin.class_column:
-                for batch in parquet.iter_batches(columns=[origin.class_column]):
-                    values.update(map(origin.class_of, python_values(batch[0])))
-            return HfSurvey(list(_row_groups(origin, parquet.metadata)), set(filter(None, values)))
-    except UsageError:
-        raise
-    except InputError as error:
-        return str(error)
+def _survey(options: PackOptions, file: InputFile, stem: str) -> HfSurvey:
+    """Return a file's row groups and the classes that occur."""
+    with open_parquet(file) as parquet:
+        features = HfFeatures.of(parquet.schema_arrow)
+        origin = HfFile(file, stem, features, _class_column(file, features, options))
+        values: set[str | None] = set()
+        if origin.class_column:
+            for batch in parquet.iter_batches(columns=[origin.class_column]):
+                values.update(map(origin.class_of, python_values(batch[0])))
+        return HfSurvey(list(_row_groups(origin, parquet.metadata)), set(filter(None, values)))
 
 
 def _class_column(file: InputFile, features: HfFeatures, options: PackOptions) -> str | None:

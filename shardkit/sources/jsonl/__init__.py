@@ -47,12 +47,8 @@ def open_source(request: Request) -> "JsonRecords":
     stems = distinct_stems((file.name for file in files), _SUFFIXES, taken)
     request.snapshot.add(files)
     stamp = b"".join(file.stamp() for file in files)
-    parts: list[JsonPart] = []
-    for found in request.map(partial(_survey, options), zip(files, stems, strict=True)):
-        if isinstance(found, str):
-            request.log.bad(found)
-        else:
-            parts += found
+    found = request.survey(partial(parts_of, options=options), files, stems)
+    parts = [part for each in found for part in each]
     _check(parts)
     source = JsonRecords(parts, stamp, RecordFields(key_field, options.tag_field))
     source.about = About(metadata={"files": [*taken, *stems], "key_field": key_field})
@@ -91,13 +87,6 @@ def _check(parts: Sequence[JsonPart]) -> None:
             f"{layouts[JsonLayout.ARRAY].url} holds one array, so each of its items is a sample, "
             "while other files give a sample for each line."
         )
-
-
-def _survey(options: PackOptions, named: tuple[InputFile, str]) -> list[JsonPart] | str:
-    try:
-        return parts_of(*named, options)
-    except InputError as error:
-        return str(error)
 
 
 class JsonRecords(OrderedSource[JsonPart]):
