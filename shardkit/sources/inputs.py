@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass
 from itertools import pairwise
@@ -49,6 +49,12 @@ class InputFile:
 
     def size(self) -> int:
         return self._status()[0]
+
+    def size_or_zero(self) -> int:
+        """For a progress bar. Reading the file will say what is wrong with it."""
+        with suppress(InputError):
+            return self.size()
+        return 0
 
     def stamp(self) -> bytes:
         """Return bytes that change whenever the content does, even if its time is set back."""

@@ -200,9 +200,9 @@ class PartedSource(Source, ABC, Generic[Part]):
     stamp: bytes
     """Changes whenever any input does: join `InputFile.stamp()` of each, before reading them."""
 
-    @abstractmethod
-    def size(self, part: Part) -> int:
+    def size(self, part: Any) -> int:
         """Return a part's stored bytes, which is what `Log.advance` adds up to."""
+        return int(part.size)
 
 
 class OrderedSource(PartedSource[Part]):

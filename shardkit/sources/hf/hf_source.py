@@ -49,7 +49,7 @@ class HfRowGroup(NamedTuple):
     origin: HfFile
     number: int
     first_row: int
-    stored_bytes: int
+    size: int
     batch_rows: int
 
 
@@ -79,9 +79,6 @@ class HfSource(OrderedSource[HfRowGroup]):
         self.about = replace(about, metadata={**about.metadata, "files": [*taken, *stems]})
         _warn_of_splits(files)
 
-    def size(self, part: HfRowGroup) -> int:
-        return part.stored_bytes
-
     def records(self, part: HfRowGroup, log: Log) -> Iterator[Record]:
         origin = part.origin
         for number, row in enumerate(_rows(part, log), part.first_row):
@@ -91,7 +88,7 @@ class HfSource(OrderedSource[HfRowGroup]):
                 log.bad(f"{origin.file.url}, row {number + 1}: {error}")
             else:
                 yield record
-        log.advance(part.stored_bytes)
+        log.advance(part.size)
 
     def _record(self, origin: HfFile, number: int, row: "HfRow") -> Record:
         options, media = self._options, origin.features.media

@@ -93,9 +93,6 @@ class JsonRecords(OrderedSource[JsonPart]):
     def __init__(self, parts: Sequence[JsonPart], stamp: bytes, fields: RecordFields) -> None:
         self.parts, self.stamp, self._fields = parts, stamp, fields
 
-    def size(self, part: JsonPart) -> int:
-        return part.size
-
     def records(self, part: JsonPart, log: Log) -> Iterator[Record]:
         fields, prefix = self._fields, part.stem + "/"
         plain = not (fields.key or fields.tags)

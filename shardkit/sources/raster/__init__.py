@@ -45,9 +45,6 @@ class RasterSamples(OrderedSource[Region]):
     ) -> None:
         self.parts, self.stamp, self._grid, self._seed = parts, stamp, grid, seed
 
-    def size(self, part: Region) -> int:
-        return part.size
-
     def records(self, part: Region, log: Log) -> Iterator[Record]:
         try:
             if self._grid:

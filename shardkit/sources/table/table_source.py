@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -150,7 +149,7 @@ def _survey_all(
     files: Sequence[InputFile], options: TableOptions, request: Request
 ) -> tuple[list[TableFile], Vocabularies]:
     progress, here = request.progress, request.map is map
-    sizes = list(map(_size, files))
+    sizes = [file.size_or_zero() for file in files]
     progress.start("Surveying", sum(sizes))
     survey = partial(_survey, options, progress.advance if here else None)
     tables, words = [], Vocabularies()
@@ -169,12 +168,6 @@ def _survey_all(
         named = first_few(file.url for file in files)
         raise InputError(f"There is no row of data in {named}, so nothing was written.{why}")
     return tables, words
-
-
-def _size(file: InputFile) -> int:
-    with suppress(InputError):  # The survey will say.
-        return file.size()
-    return 0
 
 
 def survey_file(file: InputFile, options: TableOptions, advance: Advance) -> TableFile:

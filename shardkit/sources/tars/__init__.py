@@ -62,9 +62,6 @@ class TarRecords(OrderedSource[TarFile]):
     def __init__(self, parts: Sequence[TarFile], stamp: bytes) -> None:
         self.parts, self.stamp = parts, stamp
 
-    def size(self, part: TarFile) -> int:
-        return part.size
-
     def records(self, part: TarFile, log: Log) -> Iterator[Record]:
         if view := own_samples(part):
             yield from own_records(view, part, log)

@@ -45,7 +45,7 @@ def describe(files: Sequence[InputFile], request: Request) -> tuple[list[TarFile
             manifests.append(catalog.manifest)
             parts += _listed(folder, list(group), catalog, request)
         else:
-            parts += (TarFile(file, _size(file)) for file in group)
+            parts += (TarFile(file, file.size_or_zero()) for file in group)
     places = {file.name: place for place, file in enumerate(files)}
     parts.sort(key=lambda part: places[part.file.name])
     return parts, _about(manifests, request.base)
@@ -128,13 +128,6 @@ def _folder(file: InputFile) -> str:
     return file.name[: file.name.rfind("/") + 1]
 
 
-def _size(file: InputFile) -> int:
-    try:
-        return file.size()
-    except InputError:
-        return 0  # Reading it will say what is wrong.
-
-
 def _dataset_in(folder: str, request: Request) -> Catalog | None:
     """Return the dataset with its shards named as the inputs are, which may lie in a zip."""
     try:
@@ -152,10 +145,10 @@ def _listed(
 ) -> list[TarFile]:
     numbers = {entry.name: n for n, entry in enumerate(catalog.manifest.shards)}
     listed = [file for file in files if file.name in numbers]
-    parts = [TarFile(file, _size(file), catalog, numbers[file.name]) for file in listed]
+    parts = [TarFile(file, file.size_or_zero(), catalog, numbers[file.name]) for file in listed]
     others = [file for file in files if file.name not in numbers]
     if not any(map(folder.startswith, request.inputs.folders)):
-        return parts + [TarFile(file, _size(file)) for file in others]
+        return parts + [TarFile(file, file.size_or_zero()) for file in others]
     if missing := sorted(numbers.keys() - {file.name for file in files}):
         lacking = f"{catalog.store.url} lacks shards that its manifest lists: {first_few(missing)}."
         _report_damage(lacking, request.log)
