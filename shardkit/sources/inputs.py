@@ -247,15 +247,18 @@ class Inputs(Sequence[InputFile]):
                 return False
         return found
 
-    def select(self, wanted: Callable[[InputFile], bool], what: str) -> list[InputFile]:
-        """Return the wanted files, of which there must be one, and warn of the others."""
+    def select(
+        self, wanted: Callable[[InputFile], bool], what: str, expected: str = ""
+    ) -> list[InputFile]:
+        """Return the wanted files, of which there must be one, and warn of unexpected others."""
         chosen: list[InputFile] = []
         others: list[InputFile] = []
         for file in self:
             (chosen if wanted(file) else others).append(file)
         if not chosen:
             raise InputError(f"There is no {what} among the inputs, such as {others[0].url}.")
-        warn_of_left_out([file.name for file in others], f"no {what}")
+        names = [file.name for file in others if file.name.rpartition("/")[2] != expected]
+        warn_of_left_out(names, f"no {what}")
         return chosen
 
 

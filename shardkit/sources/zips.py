@@ -19,7 +19,7 @@ SUFFIX = ".zip"
 Members = dict[str, int]
 """Each path's row in a `MemberTable`. A folder's path ends in a slash."""
 
-_ZARR_MARKERS = (".zarray", ".zgroup", "zarr.json")
+ZARR_MARKERS = (".zarray", ".zgroup", "zarr.json")
 
 
 def split_zip_path(source: str) -> tuple[str, str]:
@@ -56,7 +56,7 @@ def _list(url: str, table: MemberTable, members: Members, named: Sequence[str]) 
     inputs = Inputs(ZipStore(url, table, members))
     inputs.folders = [path for path in named if path.endswith("/") or not path]
     inputs.only_folders = len(inputs.folders) == len(named)
-    if any(folder + marker in members for folder in inputs.folders for marker in _ZARR_MARKERS):
+    if any(folder + marker in members for folder in inputs.folders for marker in ZARR_MARKERS):
         raise InputError(f"{url} holds a Zarr store. Extract it first.")
     folders = tuple(inputs.folders)
     for name in sorted((n for n in members if n.startswith(folders) or n in named), key=sort_key):

@@ -17,14 +17,13 @@ from shardkit.sources.raster.cf_metadata import choose_array
 from shardkit.sources.raster.gdal import GdalRaster, georeference, open_dataset
 from shardkit.sources.raster.named_arrays import ArrayOptions, Variable
 from shardkit.sources.raster.raster import Raster, Shape, reading
-
-_MARKERS = (".zarray", ".zgroup", "zarr.json")
+from shardkit.sources.zips import ZARR_MARKERS
 
 
 def is_zarr(folder: InputFile) -> bool:
     if folder.store.remote:
         return folder.url.rstrip("/").lower().endswith(".zarr")
-    return any(os.path.isfile(os.path.join(folder.url, name)) for name in _MARKERS)
+    return any(os.path.isfile(os.path.join(folder.url, name)) for name in ZARR_MARKERS)
 
 
 def describe_zarr(root: InputFile, options: ArrayOptions, log: Log) -> Raster:
@@ -62,7 +61,7 @@ def _arrays(folder: str, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
         yield name, {"attributes": _json(folder, ".zattrs"), **document}
         return
     for child in sorted(os.listdir(folder)):
-        if any(os.path.isfile(os.path.join(folder, child, marker)) for marker in _MARKERS):
+        if any(os.path.isfile(os.path.join(folder, child, marker)) for marker in ZARR_MARKERS):
             yield from _arrays(os.path.join(folder, child), f"{name}/{child}".lstrip("/"))
 
 

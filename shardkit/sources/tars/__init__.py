@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from shardkit.errors import InputError
 from shardkit.format.manifest import MANIFEST_NAME
 from shardkit.format.samples import Record
 from shardkit.sources.compressed import TAR_SUFFIXES
 from shardkit.sources.dataset import open_table
-from shardkit.sources.inputs import InputFile, Inputs, is_documentation, warn_of_left_out
+from shardkit.sources.inputs import InputFile, Inputs, is_documentation
 from shardkit.sources.options import PackOptions
 from shardkit.sources.protocols import Log, OrderedSource, Request, Source
 from shardkit.sources.tars.archive import is_archive, open_archive
@@ -38,17 +37,9 @@ def open_source(request: Request) -> Source:
 
 
 def _select(inputs: Inputs) -> list[InputFile]:
-    chosen: list[InputFile] = []
-    others: list[str] = []
-    for file in inputs:
-        if len(inputs) == 1 or _may_be_archive(file):
-            chosen.append(file)
-        elif file.name.rpartition("/")[2] != MANIFEST_NAME:
-            others.append(file.name)
-    if not chosen:
-        raise InputError(f"There is no tar archive among the inputs, such as {inputs[0].url}.")
-    warn_of_left_out(others, "no tar archive")
-    return chosen
+    if len(inputs) == 1:
+        return list(inputs)
+    return inputs.select(_may_be_archive, "tar archive", expected=MANIFEST_NAME)
 
 
 def _may_be_archive(file: InputFile) -> bool:
