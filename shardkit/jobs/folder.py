@@ -11,7 +11,8 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from typing import NamedTuple, Self
 
-from shardkit.errors import InputError, StorageError, UsageError
+from shardkit.errors import InputError, UsageError
+from shardkit.packing.folder import writing
 
 _MOST_NAME_BYTES = 255
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
@@ -38,7 +39,7 @@ class Folder:
     def __enter__(self) -> Self:
         if os.path.lexists(self.path) and not os.path.isdir(self.path):
             raise InputError(f"{self.path} is not a folder. Name a new folder to unpack into.")
-        with self._explained(""):
+        with writing(self.path):
             os.makedirs(self.path, exist_ok=True)
             self._root = os.open(self.path, _FOLDER)
         return self
@@ -53,7 +54,7 @@ class Folder:
         if copy > 1:
             self._last_copy[files[0].path] = copy
         for file in files:
-            with self._explained(file.path):
+            with writing(f"{self.path}/{file.path}"):
                 self._write(file, copy)
 
     def _taken(self, file: File, copy: int) -> bool:
@@ -120,15 +121,6 @@ class Folder:
             f"{os.path.join(self.path, *parts)} {problem}, and was left as it is. "
             "Move it away, or unpack into an empty folder."
         )
-
-    @contextmanager
-    def _explained(self, path: str) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise StorageError(
-                f"{self.path}/{path} cannot be written: {error.strerror}."
-            ) from error
 
 
 def _safe_parts(file: File, copy: int) -> list[str]:

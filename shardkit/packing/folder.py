@@ -20,7 +20,7 @@ _FLUSH_BYTES = 16 * MiB
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Path | str) -> Iterator[None]:
     """Explain a failure of the disk."""
     try:
         yield
