@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import SupportsIndex
 
@@ -67,6 +67,6 @@ def plural(count: int, noun: str, nouns: str = "") -> str:
     return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
 
 
-def listed(values: Sequence[object], most: int = 10) -> str:
+def listed(values: Sequence[object], most: int = 10, show: Callable[[object], str] = repr) -> str:
     rest = len(values) - most
-    return ", ".join(map(repr, values[:most])) + (f" and {rest:,} more" if rest > 0 else "")
+    return ", ".join(map(show, values[:most])) + (f" and {rest:,} more" if rest > 0 else "")

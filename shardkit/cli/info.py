@@ -1,7 +1,8 @@
 """`shardkit info`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -13,7 +14,7 @@ from shardkit.cli.pictures import picture_path
 from shardkit.errors import warn
 from shardkit.extras import require
 from shardkit.storage.opening import StorageOptions
-from shardkit.units import format_size, plural
+from shardkit.units import format_size, listed, plural
 
 if TYPE_CHECKING:
     from shardkit.jobs.info import Description
@@ -22,7 +23,7 @@ _EXAMPLES = examples(
     "shardkit info packed/ --preview sheet.png", "shardkit info s3://bucket/photos --json"
 )
 
-_MOST_LISTED = 12
+_listed = partial(listed, most=12, show=str)
 _ORDERS = {
     "none": "as written",
     "buffer": "shuffled within a buffer",
@@ -114,8 +115,3 @@ def _size(dataset: "Description") -> str:
         f"{format_size(dataset.bytes)} with {dataset.compression}, "
         f"{format_size(dataset.raw_bytes)} as plain tar ({dataset.raw_bytes / dataset.bytes:.1f}x)"
     )
-
-
-def _listed(names: Sequence[str]) -> str:
-    rest = len(names) - _MOST_LISTED
-    return ", ".join(names[:_MOST_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")
