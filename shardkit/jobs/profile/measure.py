@@ -6,8 +6,8 @@ from shardkit.dataset.dataset import Dataset, view_of
 from shardkit.errors import InputError
 from shardkit.format.manifest import ROWS_LAYOUT
 from shardkit.jobs.profile.decoding import BySuffix
-from shardkit.jobs.profile.figures import Profile, Settings
-from shardkit.jobs.profile.runs import Run, run_loader, to_row
+from shardkit.jobs.profile.figures import Profile, Row, Settings
+from shardkit.jobs.profile.runs import median_run, run_loader
 from shardkit.jobs.profile.stages import time_stages
 from shardkit.jobs.profile.verdict import Evidence, judge
 from shardkit.progress import SILENT, Progress
@@ -32,7 +32,7 @@ def profile(dataset: Dataset, settings: Settings, progress: Progress = SILENT) -
     # First, while no run has brought blocks into memory or left requests on the link.
     stage_seconds = time_stages(shards, decode, batch_size)
     progress.advance(1)
-    runs: dict[int, list[Run]] = {workers: [] for workers in settings.workers}
+    runs: dict[int, list[Row]] = {workers: [] for workers in settings.workers}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "This DataLoader will create")
         # The counts take turns, so that a change in the machine's load strikes them alike.
@@ -41,9 +41,9 @@ def profile(dataset: Dataset, settings: Settings, progress: Progress = SILENT) -
                 stream = Stream(dataset, seed=seed, rank=0, world_size=1)
                 stream = stream if is_table else stream.map(decode)
                 loader = Loader(stream, batch_size, num_workers=workers)
-                runs[workers].append(run_loader(loader, settings))
+                runs[workers].append(run_loader(loader, workers, settings))
                 progress.advance(1)
-    rows = [to_row(*each) for each in runs.items()]
+    rows = list(map(median_run, runs.values()))
     evidence = Evidence(
         manifest=shards.manifest,
         remote=shards.store.remote and not shards.wrappers,

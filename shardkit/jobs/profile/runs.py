@@ -7,8 +7,10 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from statistics import median_high
+from typing import Any, Self
 
 from shardkit.jobs.profile.figures import Memory, Row, Settings
 from shardkit.units import KiB
@@ -16,13 +18,7 @@ from shardkit.units import KiB
 _LOOK_SECONDS = 0.25
 
 
-class Run(NamedTuple):
-    stats: dict[str, Any]
-    memory: Memory | None
-    waits: list[float]
-
-
-def run_loader(loader: Any, settings: Settings) -> Run:
+def run_loader(loader: Any, workers: int, settings: Settings) -> Row:
     """Run to the epoch's end, or for `run_seconds` after the first batch."""
     waits: list[float] = []
     asked, batches, deadline = time.perf_counter(), iter(loader), None
@@ -39,13 +35,12 @@ def run_loader(loader: Any, settings: Settings) -> Run:
             asked = time.perf_counter()
     stats = loader.stats()
     batches.close()
-    return Run(stats, watch.peak, waits)
+    return Row(workers, stats, [stats["samples_per_second"]], watch.peak, waits)
 
 
-def to_row(workers: int, runs: Sequence[Run]) -> Row:
-    rates = [run.stats["samples_per_second"] for run in runs]
-    median = runs[rates.index(sorted(rates)[len(rates) // 2])]
-    return Row(workers, median.stats, rates, median.memory, median.waits)
+def median_run(runs: Sequence[Row]) -> Row:
+    rates = [run.samples_per_second for run in runs]
+    return replace(runs[rates.index(median_high(rates))], samples_per_second_by_run=rates)
 
 
 class MemoryWatch:
