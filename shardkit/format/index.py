@@ -154,7 +154,7 @@ def _one_each(values: list[Any], samples: int) -> list[Any]:
 
 @contextmanager
 def well_formed() -> Iterator[None]:
-    """Turn the failures of a section that has the right checksum and the wrong shape into ours."""
+    """Turn the failures of bytes that have the right checksum and the wrong shape into ours."""
     try:
         yield
     except MALFORMED as error:

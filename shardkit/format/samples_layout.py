@@ -1,8 +1,7 @@
 """Reading the `samples` layout: from a block's tar members to its samples."""
 
 import re
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Hashable, Sequence
 from itertools import groupby, repeat
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from shardkit.errors import CorruptDataError
 from shardkit.format import tar
+from shardkit.format.index import well_formed
 from shardkit.format.names import split_name, unescape_key
 from shardkit.format.rows_schema import KEY
 from shardkit.format.samples import Sample
@@ -64,7 +64,7 @@ class SamplesLayout:
         return dict(zip(names[0], map(list, values), strict=True))
 
     def keep(self, raw: memoryview, count: int) -> tuple[Callable[[int], Sample], int]:
-        with _well_formed():
+        with well_formed():
             alike = _are_small(raw, count) and find_alike(raw, count, self.fields)
         if alike:
             data, (keys, names, starts, stops) = raw.tobytes(), alike
@@ -88,7 +88,7 @@ def decode_samples(raw: memoryview, count: int) -> list[Sample]:
 
 
 def decode_tuples(raw: memoryview, count: int, fields: Fields = None) -> list[SampleTuple]:
-    with _well_formed():
+    with well_formed():
         alike = _are_small(raw, count) and find_alike(raw, count, fields)
         tuples = cut_alike(raw, alike) if alike else group_any(raw, count, fields)
     if len(tuples) != count:
@@ -144,11 +144,3 @@ def cut_alike(raw: memoryview, alike: AlikeSamples) -> list[SampleTuple]:
 
 def _are_small(raw: memoryview, count: int) -> bool:
     return count >= _FEWEST_FOR_ARRAYS and len(raw) < count * _LARGEST_SMALL_SAMPLE
-
-
-@contextmanager
-def _well_formed() -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise CorruptDataError(f"a tar header is malformed ({error})") from None
