@@ -85,7 +85,7 @@ def run_pack(given: Any, dest: Url, options: PackOptions, progress: Progress = S
     with ExitStack() as stack:
         output = stack.enter_context(PackOutput(dest, options, progress))
         cluster = _connect(options.scheduler, progress, stack) if options.scheduler else None
-        run = _Run(output, options, log, progress, cluster)
+        run = _PackContext(output, options, log, progress, cluster)
         with InputSnapshot() as snapshot:
             job, left_out = _open_job(given, run, snapshot, output.base)
             outcome = _find_receipt(given, job, run, snapshot) or _write(job, run)
@@ -111,7 +111,7 @@ def run_pack(given: Any, dest: Url, options: PackOptions, progress: Progress = S
     )
 
 
-class _Run(NamedTuple):
+class _PackContext(NamedTuple):
     output: PackOutput
     options: PackOptions
     log: Log
@@ -127,7 +127,7 @@ def _connect(address: str, progress: Progress, stack: ExitStack) -> "Cluster":
 
 
 def _open_job(
-    given: Any, run: _Run, snapshot: InputSnapshot, base: Manifest | None
+    given: Any, run: _PackContext, snapshot: InputSnapshot, base: Manifest | None
 ) -> tuple[Job, int]:
     """Return the job, and how many hidden and system files it passes over."""
     output, options, log, progress, cluster = run
@@ -165,12 +165,14 @@ def _paths(given: Any, options: PackOptions) -> list[str] | None:
     return list(map(os.fspath, given)) if are_paths else None
 
 
-def _find_receipt(given: Any, job: Job, run: _Run, snapshot: InputSnapshot) -> Receipt | None:
+def _find_receipt(
+    given: Any, job: Job, run: _PackContext, snapshot: InputSnapshot
+) -> Receipt | None:
     quiet = run._replace(log=Log(run.options.skip_bad), progress=SILENT)
     return find_receipt(job, run.output, lambda base: _open_job(given, quiet, snapshot, base)[0])
 
 
-def _write(job: Job, run: _Run) -> Written:
+def _write(job: Job, run: _PackContext) -> Written:
     output, _, log, progress, cluster = run
     output.check_allowed()
     check_appendable(output.base, job.layout, output.store.url)

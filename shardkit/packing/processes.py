@@ -20,11 +20,11 @@ class ProcessReaders:
     """Make this before any thread is started: forking copies the locks that threads hold."""
 
     def __init__(self, source: PositionalSource, skip_bad: bool, count: int) -> None:
-        self._workers: list[_Worker] = []
-        self._idle: SimpleQueue[_Worker] = SimpleQueue()
+        self._workers: list[_ReaderProcess] = []
+        self._idle: SimpleQueue[_ReaderProcess] = SimpleQueue()
         try:
             for _ in range(count):
-                self._workers.append(_Worker(worker_context(), source, skip_bad))
+                self._workers.append(_ReaderProcess(worker_context(), source, skip_bad))
                 self._idle.put(self._workers[-1])
         except BaseException:
             self.close()
@@ -45,7 +45,7 @@ class ProcessReaders:
             worker.process.join()
 
 
-class _Worker:
+class _ReaderProcess:
     def __init__(self, context: Any, source: PositionalSource, skip_bad: bool) -> None:
         self._source = source
         self._position = context.RawValue("q", _NO_POSITION)

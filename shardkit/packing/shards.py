@@ -1,4 +1,7 @@
-"""Drafts in, finished shards out. The bytes depend on the drafts and their order alone."""
+"""Compress blocks in parallel and write them to shards in order.
+
+The bytes depend on the drafts and their order alone.
+"""
 
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
@@ -44,7 +47,7 @@ class PackedShard:
     first_renamed: str | None
 
 
-class _Block(NamedTuple):
+class _EncodedBlock(NamedTuple):
     stored: StoredBlock
     keys: Keys
     tags: Sequence[str]
@@ -64,12 +67,12 @@ class _OpenShard:
         self._renamed = 0
         self._first_renamed: str | None = None
 
-    def has_room(self, block: _Block, shard_size: int) -> bool:
+    def has_room(self, block: _EncodedBlock, shard_size: int) -> bool:
         # An index that compresses well can outgrow what readers take before the shard is full.
         index_fits = self._index_bytes + block.index_bytes <= MAX_SECTION_BYTES
         return index_fits and self.encoder.size_with(block.stored) <= shard_size
 
-    def add(self, draft: Draft, block: _Block, original_keys: Keys) -> None:
+    def add(self, draft: Draft, block: _EncodedBlock, original_keys: Keys) -> None:
         self.encoder.add(block.stored)
         self._index_bytes += block.index_bytes
         self._fields.update(draft.field_counts())
@@ -110,7 +113,7 @@ class ShardWriter:
         threads = options.threads
         self._compressors, self._most_pending = ThreadPool(threads), 2 * threads
         self._settler = ThreadPool(1)
-        self._pending: deque[tuple[Draft, Any, Future[_Block]]] = deque()
+        self._pending: deque[tuple[Draft, Any, Future[_EncodedBlock]]] = deque()
         self._pending_bytes = 0
         self._unsettled: deque[Future[None]] = deque()
         self._broken = False
@@ -140,12 +143,12 @@ class ShardWriter:
             if self._shard:
                 self._shard.file.discard()
 
-    def _store(self, draft: Draft, keys: Sequence[str] | None = None) -> _Block:
+    def _store(self, draft: Draft, keys: Sequence[str] | None = None) -> _EncodedBlock:
         raw = draft.encode(keys)
         if self._table:
             raw = replace(raw, lengths=list_lengths(raw.tar, self._table))
         stored = store_block(raw, level_for(raw.tar, self._options.zstd_level))
-        return _Block(stored, raw.keys, list(raw.tags), _index_bytes(stored, raw.keys))
+        return _EncodedBlock(stored, raw.keys, list(raw.tags), _index_bytes(stored, raw.keys))
 
     def _place_next(self) -> None:
         draft, mark, future = self._pending.popleft()
@@ -165,7 +168,7 @@ class ShardWriter:
         shard.mark = mark
         self._await_shards(most=_MOST_UNSETTLED_SHARDS)
 
-    def _fit_keys(self, shard: _OpenShard, draft: Draft, block: _Block) -> _Block:
+    def _fit_keys(self, shard: _OpenShard, draft: Draft, block: _EncodedBlock) -> _EncodedBlock:
         """Encode a block again in the rare case that a key repeats within its shard."""
         keys = None if isinstance(block.keys, np.ndarray) else shard.keys.distinct(block.keys)
         return block if keys is None else self._store(draft, keys)

@@ -1,4 +1,4 @@
-"""Bytes on their way out: paced, and counted."""
+"""The rate limit of an upload, and the count of the bytes that it has sent."""
 
 import threading
 import time
@@ -14,7 +14,7 @@ _CHUNK_BYTES = 128 * KiB
 _BURST_SECONDS = 0.05
 
 
-class Pacer:
+class RateLimiter:
     """Holds all threads together to one rate, if there is one."""
 
     def __init__(self, bytes_per_second: int | None) -> None:
@@ -33,24 +33,24 @@ class Pacer:
             pause(max(0, wait))
 
 
-class Outflow:
+class MeteredUpload:
     """One file's share of an upload, over all the tries at it."""
 
-    def __init__(self, size: int, pacer: Pacer, progress: Progress) -> None:
+    def __init__(self, size: int, limiter: RateLimiter, progress: Progress) -> None:
         self.sent_bytes = 0
         """What the store has accepted."""
         self._unshown = size
         self._reached: dict[int, int] = {}
-        self._pacer = pacer
+        self._limiter = limiter
         self._progress = progress
         self._lock = threading.Lock()
 
     def chunks(self, snapshot: Snapshot, span: Span) -> Iterator[bytes]:
         position = span.offset
         for piece in snapshot.chunks(span):
-            for start in range(0, len(piece), self._pacer.chunk_bytes):
-                chunk = bytes(piece[start : start + self._pacer.chunk_bytes])
-                self._pacer.wait_for(len(chunk))
+            for start in range(0, len(piece), self._limiter.chunk_bytes):
+                chunk = bytes(piece[start : start + self._limiter.chunk_bytes])
+                self._limiter.wait_for(len(chunk))
                 yield chunk
                 position += len(chunk)
                 # A repeated request moves the bar only where it passes the one before.

@@ -18,7 +18,7 @@ from shardkit.transfer.inventory import SourceFile
 from shardkit.transfer.journal import UploadJournal
 from shardkit.transfer.options import UploadOptions
 from shardkit.transfer.publish.fence import Fence
-from shardkit.transfer.rate_limit import Outflow, Pacer
+from shardkit.transfer.rate_limit import MeteredUpload, RateLimiter
 from shardkit.transfer.readback import Fetcher
 from shardkit.transfer.snapshot import FileChanged, Snapshot, StartAgain
 from shardkit.transfer.target import Target
@@ -60,7 +60,7 @@ class Sender:
         self._journal = journal
         self._recheck = options.recheck
         self._progress = progress
-        self._pacer = Pacer(options.bytes_per_second)
+        self._limiter = RateLimiter(options.bytes_per_second)
         self._hashing = threading.Semaphore(min(usable_cores(), _MOST_HASHED_AT_ONCE))
         self.fetcher = Fetcher(store, self._content_pool, options.threads // max(1, len(files)))
         self._target = _target(store, journal, self.fetcher, options)
@@ -123,19 +123,19 @@ class Sender:
         return len(run_all(self.pool, self._target.discard, self._journal.unfinished()))
 
     def _send(self, file: SourceFile, published: bool, fence: Fence | None) -> SentFile:
-        outflow = Outflow(file.size, self._pacer, self._progress)
+        metered = MeteredUpload(file.size, self._limiter, self._progress)
         snapshot = cache(partial(self.snapshot, file))
         first = before = self.store.stat(file.name)
         for tries in range(_MOST_TRIES):
             try:
                 if not tries and self._is_there(file, before, snapshot, published):
-                    outflow.show(file.size)
+                    metered.show(file.size)
                     return SentFile(file.size, skipped=True)
                 if tries and fence:
                     before = self.store.stat(file.name)
-                self._write(snapshot(), outflow, before, fence)
-                outflow.show(file.size)
-                return SentFile(snapshot().size, outflow.sent_bytes, replaced=first is not None)
+                self._write(snapshot(), metered, before, fence)
+                metered.show(file.size)
+                return SentFile(snapshot().size, metered.sent_bytes, replaced=first is not None)
             except FileChanged as error:
                 problem = f"{error}. Wait until nothing writes to it"
                 snapshot.cache_clear()
@@ -163,15 +163,19 @@ class Sender:
         return self.fetcher.holds(file.name, found.size, sha256)
 
     def _write(
-        self, snapshot: Snapshot, outflow: Outflow, before: ObjectInfo | None, fence: Fence | None
+        self,
+        snapshot: Snapshot,
+        metered: MeteredUpload,
+        before: ObjectInfo | None,
+        fence: Fence | None,
     ) -> None:
         name, sha256 = snapshot.name, snapshot.sha256
         try:
             condition = fence.writing_over(before) if fence else UNCONDITIONAL
-            certain = self._target.write(snapshot, outflow, condition)
+            certain = self._target.write(snapshot, metered, condition)
         except ConditionFailedError:  # Perhaps by a try of ours whose reply was lost.
             certain = False
-            outflow.accepted(max(0, snapshot.size - outflow.sent_bytes))
+            metered.accepted(max(0, snapshot.size - metered.sent_bytes))
         found = self.store.stat(name)
         if found is None or found.size != snapshot.size or found.sha256 not in (None, sha256):
             raise StartAgain("the store accepted it, and does not hold it")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from shardkit.storage.conditions import Condition
 from shardkit.transfer.inventory import SourceFile
 from shardkit.transfer.journal import Unfinished
-from shardkit.transfer.rate_limit import Outflow
+from shardkit.transfer.rate_limit import MeteredUpload
 from shardkit.transfer.snapshot import Snapshot
 
 
@@ -16,7 +16,7 @@ class Target(ABC):
         """Refuse now what the store would refuse later."""
 
     @abstractmethod
-    def write(self, snapshot: Snapshot, outflow: Outflow, condition: Condition) -> bool:
+    def write(self, snapshot: Snapshot, metered: MeteredUpload, condition: Condition) -> bool:
         """Replace an object in one step, using what an earlier try left, or raise `StartAgain`.
 
         Return whether an object of the right size under that name must now be this one.

@@ -11,7 +11,7 @@ from shardkit.storage.conditions import Condition
 from shardkit.storage.store import FileStore, MissingObjectError
 from shardkit.transfer.inventory import SourceFile
 from shardkit.transfer.journal import Unfinished, UploadJournal
-from shardkit.transfer.rate_limit import Outflow
+from shardkit.transfer.rate_limit import MeteredUpload
 from shardkit.transfer.readback import Fetcher, Readback
 from shardkit.transfer.snapshot import Snapshot, StartAgain
 from shardkit.transfer.target import Target
@@ -29,7 +29,7 @@ class FileTarget(Target):
     def check(self, files: Sequence[SourceFile]) -> None:
         """A file system's limits show only when it is written to."""
 
-    def write(self, snapshot: Snapshot, outflow: Outflow, condition: Condition) -> bool:
+    def write(self, snapshot: Snapshot, metered: MeteredUpload, condition: Condition) -> bool:
         # The digest in the name keeps two versions of a file from ever sharing one.
         stem = f"{_stem(snapshot.name)}{snapshot.sha256[:16]}."
         leftovers = self._leftovers(snapshot.name)
@@ -40,11 +40,11 @@ class FileTarget(Target):
             self._remove(other)
         start = self._good_bytes(partial, snapshot) if partial in leftovers else 0
         self._journal.opened(partial, snapshot.name, snapshot.sha256)
-        outflow.show(start)
+        metered.show(start)
         self._store.write_from(
-            partial, start, lambda at: outflow.chunks(snapshot, Span(at, snapshot.size - at))
+            partial, start, lambda at: metered.chunks(snapshot, Span(at, snapshot.size - at))
         )
-        outflow.accepted(snapshot.size - start)
+        metered.accepted(snapshot.size - start)
         written = self._store.stat(partial)
         if written is None or written.size != snapshot.size:
             raise StartAgain("the store accepted it, and does not hold it")

@@ -7,7 +7,7 @@ from shardkit.storage.conditions import Condition
 from shardkit.storage.store import ObjectStore
 from shardkit.transfer.inventory import SourceFile
 from shardkit.transfer.journal import Unfinished
-from shardkit.transfer.rate_limit import Outflow
+from shardkit.transfer.rate_limit import MeteredUpload
 from shardkit.transfer.snapshot import Snapshot
 from shardkit.transfer.target import Target
 
@@ -21,13 +21,13 @@ class ObjectStoreTarget(Target):
     def check(self, files: Sequence[SourceFile]) -> None:
         """The store's limits show only when it is written to."""
 
-    def write(self, snapshot: Snapshot, outflow: Outflow, condition: Condition) -> bool:
+    def write(self, snapshot: Snapshot, metered: MeteredUpload, condition: Condition) -> bool:
         def chunks(offset: int) -> Iterator[bytes]:
-            yield from outflow.chunks(snapshot, Span(offset, snapshot.size - offset))
+            yield from metered.chunks(snapshot, Span(offset, snapshot.size - offset))
             snapshot.check_unchanged()  # The last part has not been sent yet.
 
         self._store.write_object(snapshot.name, chunks, snapshot.sha256, condition)
-        outflow.accepted(snapshot.size)
+        metered.accepted(snapshot.size)
         return True
 
     def discard(self, unfinished: Unfinished) -> None:

@@ -26,7 +26,7 @@ from shardkit.transfer.inventory import SourceFile
 from shardkit.transfer.journal import Unfinished, UploadJournal
 from shardkit.transfer.options import UploadOptions
 from shardkit.transfer.parts import LEAST_PART_BYTES, PartPlan, plan_parts
-from shardkit.transfer.rate_limit import Outflow
+from shardkit.transfer.rate_limit import MeteredUpload
 from shardkit.transfer.readback import Fetcher
 from shardkit.transfer.snapshot import Snapshot, StartAgain
 from shardkit.transfer.target import Target
@@ -73,15 +73,15 @@ class S3Target(Target):
             self._store.key_of(file.name)
             self._plan(file.name, file.size)
 
-    def write(self, snapshot: Snapshot, outflow: Outflow, condition: Condition) -> bool:
+    def write(self, snapshot: Snapshot, metered: MeteredUpload, condition: Condition) -> bool:
         plan = self._plan(snapshot.name, snapshot.size)
         try:
             if len(plan.numbers) > 1:
                 condition.check()  # The open uploads that it may abort are the lease holder's.
                 multipart = self._resume_or_create(snapshot, plan)
-                self._send_parts(multipart, snapshot, outflow, condition)
+                self._send_parts(multipart, snapshot, metered, condition)
             else:
-                self._put(snapshot, outflow, condition)
+                self._put(snapshot, metered, condition)
         except StaleUploadError as error:
             raise StartAgain(str(error)) from None
         return False
@@ -106,12 +106,12 @@ class S3Target(Target):
     def _plan(self, name: str, size: int) -> PartPlan:
         return plan_parts(name, size, self._options.part_bytes)
 
-    def _put(self, snapshot: Snapshot, outflow: Outflow, condition: Condition) -> None:
+    def _put(self, snapshot: Snapshot, metered: MeteredUpload, condition: Condition) -> None:
         name, size, whole = snapshot.name, snapshot.size, Span(0, snapshot.size)
         md5 = snapshot.md5(whole)
-        request = (name, outflow.body(snapshot, whole), size, md5, snapshot.sha256, condition)
+        request = (name, metered.body(snapshot, whole), size, md5, snapshot.sha256, condition)
         etag = self._pool.submit(self._store.put, *request).result()
-        outflow.accepted(size)
+        metered.accepted(size)
         if is_md5(etag, md5):
             self._etags_are_md5 = True
         elif self._etags_are_md5 is not False:
@@ -163,10 +163,14 @@ class S3Target(Target):
                     yield upload, [], noted[upload.id]
 
     def _send_parts(
-        self, multipart: _Multipart, snapshot: Snapshot, outflow: Outflow, condition: Condition
+        self,
+        multipart: _Multipart,
+        snapshot: Snapshot,
+        metered: MeteredUpload,
+        condition: Condition,
     ) -> None:
         def send(multipart: _Multipart, numbers: Sequence[int]) -> dict[int, _SentPart]:
-            task = partial(self._send_part, multipart, snapshot, outflow)
+            task = partial(self._send_part, multipart, snapshot, metered)
             done = run_all(self._pool, task, numbers, drain_on=(StartAgain, StaleUploadError))
             return {part.number: part for part in done}
 
@@ -192,7 +196,7 @@ class S3Target(Target):
             self._part_etags_are_md5 = False
 
     def _send_part(
-        self, multipart: _Multipart, snapshot: Snapshot, outflow: Outflow, number: int
+        self, multipart: _Multipart, snapshot: Snapshot, metered: MeteredUpload, number: int
     ) -> _SentPart:
         span = multipart.plan.span(number)
         with self._hashing:
@@ -201,11 +205,11 @@ class S3Target(Target):
         held = [part.etag for part in multipart.held if part.number == number]
         etag = next((e for e in held if is_md5(e, md5) or _same_etag(e, noted)), None)
         if etag:
-            outflow.show(span.size)
+            metered.show(span.size)
         else:
-            etag = multipart.upload.send(number, outflow.body(snapshot, span), span.size, md5)
+            etag = multipart.upload.send(number, metered.body(snapshot, span), span.size, md5)
             self._journal.sent_part(multipart.upload.id, number, etag)
-            outflow.accepted(span.size)
+            metered.accepted(span.size)
         if is_md5(etag, md5):
             self._part_etags_are_md5 = True
         return _SentPart(number, etag, is_md5(etag, md5))

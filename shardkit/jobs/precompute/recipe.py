@@ -20,7 +20,7 @@ class Stamp(NamedTuple):
     """What the digest could not cover."""
 
 
-class _Digester(Digester):
+class _DatasetDigester(Digester):
     def known_parts(self, value: Any) -> list[object] | None:
         if isinstance(value, Dataset):
             return [view_of(value).content_fingerprint()]
@@ -47,7 +47,7 @@ class Recipe:
 
     def stamp(self) -> Stamp:
         """Hash the recipe as it is now. Only a `version` excuses what cannot be hashed."""
-        digester = _Digester(self.fn)
+        digester = _DatasetDigester(self.fn)
         parts = {
             "fn": self.fn,
             "params": dict(sorted(self.params.items())),

@@ -32,7 +32,7 @@ class Settings:
 
 
 @dataclass(frozen=True, slots=True)
-class Memory:
+class MemoryUse:
     """Of the training process and its workers together, with each shared page counted once."""
 
     private_bytes: int
@@ -47,7 +47,7 @@ class Row:
     stats: Mapping[str, float]
     """As `Loader.stats` gives them."""
     samples_per_second_by_run: Sequence[float]
-    memory: Memory | None
+    memory: MemoryUse | None
     waits: Sequence[float]
     """The seconds before each batch."""
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import median_high
 from typing import Any, Self
 
-from shardkit.jobs.profile.figures import Memory, Row, Settings
+from shardkit.jobs.profile.figures import MemoryUse, Row, Settings
 from shardkit.units import KiB
 
 _LOOK_SECONDS = 0.25
@@ -47,7 +47,7 @@ class MemoryWatch:
     """Keeps the largest memory that it sees this process and its workers hold."""
 
     def __init__(self) -> None:
-        self.peak: Memory | None = None
+        self.peak: MemoryUse | None = None
         self._ended = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
         self._processes = [os.getpid(), *(p.pid for p in multiprocessing.active_children())]
@@ -69,7 +69,7 @@ class MemoryWatch:
                 private += shares["Anon"] * KiB
                 file_backed += (shares["File"] + shares["Shmem"]) * KiB
         if private > (self.peak.private_bytes if self.peak else 0):
-            self.peak = Memory(private, file_backed)
+            self.peak = MemoryUse(private, file_backed)
 
     def _watch(self) -> None:
         while not self._ended.wait(_LOOK_SECONDS):

@@ -23,7 +23,7 @@ _SHARDS, _FETCHED_BLOCKS, _PARSED_BLOCKS = 8, 32, 6
 _MOST_REPEATS, _STAGE_SECONDS = 9, 0.5
 
 
-class _Block(NamedTuple):
+class _SampledBlock(NamedTuple):
     shard: ShardReader
     number: int
 
@@ -51,20 +51,22 @@ def time_stages(
     return {**seconds, "hand-over": _time_hand_over(batch)}
 
 
-def _some_blocks(shards: Catalog) -> list[_Block]:
+def _some_blocks(shards: Catalog) -> list[_SampledBlock]:
     numbers = permutation(len(shards), "profile")[:_SHARDS].tolist()
     with shards.pool() as pool:
         opened = list(pool.map(shards.open, numbers))
-    blocks = [_Block(shard, number) for shard in opened for number in range(len(shard.blocks))]
+    blocks = [
+        _SampledBlock(shard, number) for shard in opened for number in range(len(shard.blocks))
+    ]
     return [blocks[at] for at in permutation(len(blocks), "profile")[:_FETCHED_BLOCKS].tolist()]
 
 
 def _time_reading(
-    shards: Catalog, layout: BlockLayout, blocks: Sequence[_Block]
+    shards: Catalog, layout: BlockLayout, blocks: Sequence[_SampledBlock]
 ) -> tuple[dict[Stage, float], Columns]:
     """Return a sample's seconds in the first three stages, and the samples that were read."""
 
-    def read(block: _Block, counters: Counters) -> Columns:
+    def read(block: _SampledBlock, counters: Counters) -> Columns:
         def parse(_: int, raw: memoryview) -> Columns:
             with counters.timing("parse_seconds"):
                 return [column.copy() for column in layout.decode(raw, block.samples)]
@@ -89,10 +91,10 @@ def _time_reading(
     return seconds, [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
 
 
-def _time_link(shards: Catalog, blocks: Sequence[_Block]) -> float:
+def _time_link(shards: Catalog, blocks: Sequence[_SampledBlock]) -> float:
     """Return a sample's seconds on the link, with as many requests at once as a reader makes."""
 
-    def fetch(block: _Block) -> int:
+    def fetch(block: _SampledBlock) -> int:
         span = block.shard.blocks[block.number].stored
         return shards.store.read_into(
             block.shard.name, span.offset, memoryview(bytearray(span.size))

@@ -15,7 +15,7 @@ from shardkit.sources.protocols import Log
 from shardkit.sources.table.arrow_types import NO_VALUES
 from shardkit.sources.table.convert import as_numbers
 from shardkit.sources.table.options import TableOptions, no_such_column
-from shardkit.sources.table.survey import Cells, ColumnInfo, TableFile
+from shardkit.sources.table.survey import RowCells, ColumnInfo, TableFile
 from shardkit.sources.table.table_source import survey_file
 
 
@@ -60,7 +60,7 @@ def _warnings(table: TableFile, key: str) -> Iterator[str]:
             yield f"{column.why_text}, so the whole column is kept as text."
 
 
-def _batch(table: TableFile, cells: Cells, key: str, options: PackOptions) -> LabelBatch:
+def _batch(table: TableFile, cells: RowCells, key: str, options: PackOptions) -> LabelBatch:
     columns = {
         name: values.to_pylist() if name == key else _typed(values, table.columns[name])
         for name, values in cells.columns.items()

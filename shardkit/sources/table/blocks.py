@@ -18,7 +18,7 @@ from shardkit.sources.table.convert import NumericColumn, as_numbers
 from shardkit.sources.table.numbers import Mask, mask
 from shardkit.sources.table.schema_builder import TablePlan
 from shardkit.sources.table.shuffle_rows import SIZE, RowArrays
-from shardkit.sources.table.survey import Cells, ColumnInfo, shown
+from shardkit.sources.table.survey import RowCells, ColumnInfo, shown
 
 Codes = Mapping[str, Mapping[Any, int]]
 """For each categorical column, the code of each value."""
@@ -33,7 +33,7 @@ class RowConversion:
 
     def __init__(
         self,
-        cells: Cells,
+        cells: RowCells,
         columns: Mapping[str, ColumnInfo],
         plan: TablePlan,
         codes: Codes,

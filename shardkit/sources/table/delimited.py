@@ -22,7 +22,7 @@ from shardkit.sources.table.header import Header, find_header
 from shardkit.sources.table.infer_types import infer_columns
 from shardkit.sources.table.numbers import COMMA
 from shardkit.sources.table.options import TableOptions, matches
-from shardkit.sources.table.survey import Cells, Section, TableFile, shown
+from shardkit.sources.table.survey import RowCells, Section, TableFile, shown
 from shardkit.sources.text import UTF8, ReadText, declared_encoding, open_text
 from shardkit.threads import ThreadPool, map_ahead
 from shardkit.units import KiB, MiB, plural
@@ -102,7 +102,7 @@ class DelimitedTable(TableFile):
         if last_rows:
             self._warn_of_totals(last_rows)
 
-    def read(self, section: Section, advance: Advance) -> Iterator[Callable[[], Cells]]:
+    def read(self, section: Section, advance: Advance) -> Iterator[Callable[[], RowCells]]:
         locations = self._chunks[section.chunks.start : section.chunks.stop]
         with self._open_at(locations[0].start, advance) as read:
             for location in locations:
@@ -237,11 +237,11 @@ class DelimitedTable(TableFile):
                 "packed like any other row. If it sums up the others, remove it."
             )
 
-    def _cells(self, location: _ChunkLocation, data: bytes) -> Cells:
+    def _cells(self, location: _ChunkLocation, data: bytes) -> RowCells:
         if xxh3_64_intdigest(data) != location.checksum:
             raise self._changed()
         chunk = ParsedChunk(data, location.line, self._header)
-        return Cells(
+        return RowCells(
             {name: chunk.columns[self._wanted[name]] for name in self.columns},
             chunk.numbers + location.first_row,
             lambda row: f"{self.file.url}, line {chunk.line(row)}",

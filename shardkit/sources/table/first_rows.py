@@ -19,7 +19,7 @@ _NULLS = {null.encode() for null in NULLS}
 
 
 @dataclass
-class _Line:
+class _TextRow:
     """A row that is not blank."""
 
     cells: list[bytes]
@@ -97,7 +97,7 @@ class FirstRows:
     def score(self) -> tuple[int, bool]:
         return self.agreeing, any(line.numbers for line in self.table)
 
-    def _leading_comments(self, lines: list[_Line], has_header: bool) -> int:
+    def _leading_comments(self, lines: list[_TextRow], has_header: bool) -> int:
         """Count the leading `#` lines that are comments, however many cells they have.
 
         A header can start with `#` too, as NumPy writes it, and so can a row, as in `#fff,white`.
@@ -195,7 +195,7 @@ def best_delimiter(candidates: Sequence[FirstRows], usual: str) -> tuple[FirstRo
     return best, [candidate.dialect.delimiter for candidate in rivals if candidate is not best]
 
 
-def _lines(data: bytes, start: int, dialect: CsvDialect) -> Iterator[_Line]:
+def _lines(data: bytes, start: int, dialect: CsvDialect) -> Iterator[_TextRow]:
     before, at, seen = count_lines(data[:start]), start, 0
     for count, row in enumerate(dialect.rows(data[start:], MAX_COLUMNS)):
         end = start + row.end
@@ -203,7 +203,7 @@ def _lines(data: bytes, start: int, dialect: CsvDialect) -> Iterator[_Line]:
             return
         text = data[at:end].rstrip(b"\r\n")
         cells = row.cells or text.split(dialect.delimiter.encode(), MAX_COLUMNS)
-        line = _Line(cells, at, end, before + row.line + 1, text[:1] == b"#", not row.cells)
+        line = _TextRow(cells, at, end, before + row.line + 1, text[:1] == b"#", not row.cells)
         if line.filled:
             yield line
         at, seen = end, seen + len(line.cells)

@@ -25,7 +25,7 @@ from shardkit.sources.table.arrow_extensions import (
 )
 from shardkit.sources.table.arrow_types import TEXT, UnsupportedType, packed, type_name, value_type
 from shardkit.sources.table.options import MAX_COLUMNS, TableOptions, matches
-from shardkit.sources.table.survey import Cells, ColumnInfo, Section, TableFile, joined_range
+from shardkit.sources.table.survey import RowCells, ColumnInfo, Section, TableFile, joined_range
 from shardkit.units import KiB, MiB
 
 _BATCH_BYTES = 4 * MiB
@@ -60,13 +60,13 @@ class ParquetTable(TableFile):
             if isinstance(column.type, str) and name not in finer:
                 self.columns[name] = replace(column, type=column.type.replace("[ns", "[us"))
 
-    def read(self, section: Section, advance: Advance) -> Iterator[Callable[[], Cells]]:
+    def read(self, section: Section, advance: Advance) -> Iterator[Callable[[], RowCells]]:
         row = self._first_rows[section.chunks.start]
         with self._open() as parquet:
             for columns in self._batches(parquet, section):
                 count = len(next(iter(columns.values())))
                 yield partial(
-                    Cells, columns, np.arange(row, row + count), partial(self._place, row)
+                    RowCells, columns, np.arange(row, row + count), partial(self._place, row)
                 )
                 row += count
         if row != self._first_rows[section.chunks.stop]:

@@ -42,7 +42,7 @@ class ColumnInfo:
     """Says how numbers were read that could be read otherwise."""
 
 
-class Cells(NamedTuple):
+class RowCells(NamedTuple):
     """Some rows of a file."""
 
     columns: dict[str, pa.Array]
@@ -94,7 +94,7 @@ class TableFile(ABC):
         self.warnings: list[str] = []
 
     @abstractmethod
-    def read(self, section: Section, advance: Advance) -> Iterator[Callable[[], Cells]]:
+    def read(self, section: Section, advance: Advance) -> Iterator[Callable[[], RowCells]]:
         """Yield calls that parse what was read. They can run on other threads."""
 
     def _set_names(self, original: Sequence[str]) -> None:

@@ -22,7 +22,13 @@ from shardkit.sources.table.options import TableOptions
 from shardkit.sources.table.parquet import ParquetTable
 from shardkit.sources.table.schema_builder import SchemaBuilder
 from shardkit.sources.table.shuffle_rows import RowArrays, blocks
-from shardkit.sources.table.survey import Cells, Section, TableFile, TooManyCategories, Vocabularies
+from shardkit.sources.table.survey import (
+    RowCells,
+    Section,
+    TableFile,
+    TooManyCategories,
+    Vocabularies,
+)
 from shardkit.threads import ThreadPool, map_ahead
 from shardkit.units import plural
 
@@ -78,7 +84,7 @@ class TableSource(RowSource[TablePart]):
             for name, vocabulary in self._plan.vocabularies.items()
         }
 
-        def convert(task: tuple[int, Callable[[], Cells]]) -> tuple[RowArrays, list[str]]:
+        def convert(task: tuple[int, Callable[[], RowCells]]) -> tuple[RowArrays, list[str]]:
             table, cells = task
             columns, first_row = self._tables[table].columns, self._first_rows[table]
             conversion = RowConversion(cells(), columns, self._plan, codes, first_row)
