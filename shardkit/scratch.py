@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from typing import Any, Self
+import weakref
+from typing import Any
 
 from shardkit.errors import StorageError
 
@@ -12,17 +13,9 @@ class ScratchFile:
 
     def __init__(self, url: str) -> None:
         self._url = url
-        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self.descriptor = self._file.fileno()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._file.close()
+        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self.descriptor = file.fileno()
+        self.close = weakref.finalize(self, file.close)
 
     def read_into(self, offset: int, buffer: memoryview) -> int:
         done = 0

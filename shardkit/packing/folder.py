@@ -10,6 +10,7 @@ from pathlib import Path
 from shardkit.errors import StorageError
 from shardkit.format.manifest import ShardEntry
 from shardkit.format.publish_state import NewFile
+from shardkit.storage.local import sync_folder
 from shardkit.storage.store import Store
 from shardkit.transfer.inventory import SourceFile
 from shardkit.transfer.publish.fence import Fence
@@ -130,12 +131,3 @@ class NullFolder(ShardFolder):
 
     def settle(self, file: PartialShard, entry: ShardEntry) -> None:
         pass
-
-
-def sync_folder(path: Path) -> None:
-    with suppress(OSError):  # Some file systems cannot do this, and then need not.
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -4,16 +4,17 @@ import lzma
 import os
 import struct
 import threading
-import weakref
 import zipfile
 import zlib
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, NamedTuple
 
 from shardkit.errors import InputError
 from shardkit.scratch import ScratchFile
+from shardkit.shards.open_files import open_shared
 from shardkit.sources.inputs import InputFile
 from shardkit.storage.store import MissingObjectError, ObjectInfo, Store
 from shardkit.units import MiB
@@ -23,7 +24,6 @@ ENCRYPTED, LINK = -1, -2
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _SMALL_BYTES = 4 * MiB
-_MOST_KEPT_OPEN = 64
 _UNREADABLE = {
     ENCRYPTED: "it is encrypted",
     LINK: "it is a link",
@@ -150,12 +150,10 @@ class ZipStore(Store):
     def _stored(self, member: ZipMember, size: int) -> memoryview:
         """Return the zip's bytes from a member's header on."""
         archive, size = self.archives[member.archive], max(0, size)
-        if archive.store.remote or len(self.archives) > _MOST_KEPT_OPEN:
-            stored = memoryview(bytearray(size))
-            return stored[: archive.store.read_into(archive.name, member.start, stored)]
-        return memoryview(
-            os.pread(self._held.descriptor(member.archive, archive), size, member.start)
-        )
+        if not archive.store.remote and (file := self._held.open(archive.url)):
+            return memoryview(os.pread(file.descriptor, size, member.start))
+        stored = memoryview(bytearray(size))
+        return stored[: archive.store.read_into(archive.name, member.start, stored)]
 
     def _check_large(self, name: str, member: ZipMember) -> int:
         """Read a member whole, and return where its content starts: in the zip, or the scratch."""
@@ -180,23 +178,14 @@ class _OpenFiles:
         self.starts: dict[str, int] = {}
         """Where the checked content of each large member is."""
         self.end = 0
-        self._descriptors: dict[int, int] = {}
+        self.open = cache(open_shared)
         self._scratch: ScratchFile | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
 
-    def descriptor(self, number: int, archive: InputFile) -> int:
-        if number not in self._descriptors:
-            opened = os.open(archive.url, os.O_RDONLY)
-            weakref.finalize(self, os.close, opened)
-            self._descriptors[number] = opened
-        return self._descriptors[number]
-
     def scratch(self, url: str) -> ScratchFile:
-        if self._scratch is None:
-            self._scratch = ScratchFile(url)
-            weakref.finalize(self, self._scratch.close)
+        self._scratch = self._scratch or ScratchFile(url)
         return self._scratch
 
 

@@ -64,13 +64,7 @@ class LocalStore(FileStore):
     def rename(self, name: str, new_name: str) -> None:
         with self._translating_errors(new_name):
             path = (self.folder / name).replace(self.folder / new_name)
-        # A power cut must not keep a later rename and lose this one. Not every mount can say so.
-        with suppress(OSError):
-            folder = os.open(path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+        sync_folder(path.parent)
 
     def names_in(self, folder: str) -> Iterable[str]:
         with self._translating_errors(folder):
@@ -101,3 +95,13 @@ class LocalStore(FileStore):
             raise MissingObjectError(f"{self.url}/{name} does not exist.") from None
         except OSError as error:
             raise StorageError(f"{self.url}/{name}: {error.strerror}.") from error
+
+
+def sync_folder(path: Path) -> None:
+    """Keep a power cut from losing a rename in this folder, and keeping a later one."""
+    with suppress(OSError):  # Some file systems cannot do this, and then need not.
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -21,12 +21,12 @@ from shardkit.format.manifest import Manifest
 from shardkit.jobs.precompute.parts import parts
 from shardkit.jobs.precompute.recipe import Recipe, Stamp
 from shardkit.jobs.precompute.running import Runner
-from shardkit.packing.folder import sync_folder, writing
+from shardkit.packing.folder import writing
 from shardkit.packing.writer import RecordWriter
 from shardkit.shards.cache.locks import lock_file
 from shardkit.shards.manifest import find_manifest
 from shardkit.sources.options import PackOptions
-from shardkit.storage.local import LocalStore
+from shardkit.storage.local import LocalStore, sync_folder
 from shardkit.transfer.publish.recover import recover
 
 _LOCK_NAME = ".precompute-lock"

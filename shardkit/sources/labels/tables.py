@@ -15,7 +15,7 @@ from shardkit.sources.protocols import Log
 from shardkit.sources.table.arrow_types import NO_VALUES
 from shardkit.sources.table.convert import as_numbers
 from shardkit.sources.table.options import TableOptions, no_such_column
-from shardkit.sources.table.survey import RowCells, ColumnInfo, TableFile
+from shardkit.sources.table.survey import ColumnInfo, RowCells, TableFile
 from shardkit.sources.table.table_source import survey_file
 
 

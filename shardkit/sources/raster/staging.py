@@ -1,7 +1,7 @@
 """Reading a region once, so that small windows of it then cost little."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import product
 
 import numpy as np
@@ -26,7 +26,7 @@ def staged(raster: Raster, rows: range, columns: range) -> Iterator[Read]:
             values = read(region)
             yield lambda window: values[tuple(map(as_slice, _within(region, window)))]
         else:
-            with ScratchFile(raster.file.url) as scratch:
+            with closing(ScratchFile(raster.file.url)) as scratch:
                 layout = _copy(raster, read, region, scratch)
                 yield lambda window: layout.read(scratch.descriptor, _within(region, window))
 

@@ -18,7 +18,7 @@ from shardkit.sources.table.convert import NumericColumn, as_numbers
 from shardkit.sources.table.numbers import Mask, mask
 from shardkit.sources.table.schema_builder import TablePlan
 from shardkit.sources.table.shuffle_rows import SIZE, RowArrays
-from shardkit.sources.table.survey import RowCells, ColumnInfo, shown
+from shardkit.sources.table.survey import ColumnInfo, RowCells, shown
 
 Codes = Mapping[str, Mapping[Any, int]]
 """For each categorical column, the code of each value."""

@@ -25,7 +25,7 @@ from shardkit.sources.table.arrow_extensions import (
 )
 from shardkit.sources.table.arrow_types import TEXT, UnsupportedType, packed, type_name, value_type
 from shardkit.sources.table.options import MAX_COLUMNS, TableOptions, matches
-from shardkit.sources.table.survey import RowCells, ColumnInfo, Section, TableFile, joined_range
+from shardkit.sources.table.survey import ColumnInfo, RowCells, Section, TableFile, joined_range
 from shardkit.units import KiB, MiB
 
 _BATCH_BYTES = 4 * MiB

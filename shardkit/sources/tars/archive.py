@@ -3,7 +3,7 @@
 import tarfile
 from array import array
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from posixpath import dirname, join, normpath
 from typing import BinaryIO
 
@@ -165,7 +165,7 @@ def _seekable(file: InputFile, stack: ExitStack) -> BinaryIO:
             raise InputError(f"{file.url} is not a tar archive: it {found}.")
         if not file.store.remote and not is_compressed(file):
             return stack.enter_context(file.open())
-        scratch = stack.enter_context(ScratchFile(file.url))
+        scratch = stack.enter_context(closing(ScratchFile(file.url)))
         size = scratch.write(head, 0)
         while chunk := stream.read(MiB):
             size += scratch.write(chunk, size)
