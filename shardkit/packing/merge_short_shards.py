@@ -1,6 +1,6 @@
 """Joining the short shards that a cluster's tasks end with into full ones, block by block."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -80,7 +80,7 @@ def _compact(keys: list[str]) -> Keys:
 
 
 @dataclass(frozen=True, slots=True)
-class _Rows:
+class _Rows(Draft):
     """Rows keep their keys, as they would in two shards: no reader groups them by key."""
 
     block: RawBlock
@@ -91,6 +91,3 @@ class _Rows:
 
     def encode(self, keys: Sequence[str] | None) -> RawBlock:
         return self.block
-
-    def field_counts(self) -> Mapping[str, int]:
-        return {}

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from itertools import count
 
 from shardkit.errors import InputError, StorageError
@@ -27,7 +27,7 @@ from shardkit.transfer.publish.location import Location
 from shardkit.transfer.publish.publication import Publication
 
 
-class PackOutput:
+class PackOutput(AbstractContextManager["PackOutput"]):
     """Holds the right to write there from its making until `close`."""
 
     def __init__(self, url: Url, options: PackOptions, progress: Progress = SILENT) -> None:
@@ -51,9 +51,6 @@ class PackOutput:
         except BaseException as error:
             self.close(error)
             raise
-
-    def __enter__(self) -> "PackOutput":
-        return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         self.close(error)

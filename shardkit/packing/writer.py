@@ -4,6 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from types import TracebackType
 from typing import Any, Self
 
@@ -20,7 +21,7 @@ from shardkit.sources.options import PackOptions
 from shardkit.storage.opening import StorageOptions, Url
 
 
-class RecordWriter:
+class RecordWriter(AbstractContextManager["RecordWriter"]):
     """`Writer` for the package's own jobs: it takes records, and says more in the manifest."""
 
     def __init__(self, dest: Url, options: PackOptions, about: Manifest) -> None:
@@ -98,9 +99,6 @@ class RecordWriter:
             self._command, "", 0, len(base.shards) if base else 0, len(self._packed), content
         )
         output.publish(build_manifest(base, self._about, self._packed), receipt)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if kind is None:

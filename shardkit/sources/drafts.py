@@ -26,6 +26,7 @@ class Draft(Protocol):
 
     def field_counts(self) -> Mapping[str, int]:
         """Return how many samples have each field; nothing in the `rows` layout."""
+        return {}
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,9 +7,9 @@ import os
 import time
 from array import array
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from functools import partial
 from itertools import chain, islice
-from typing import Self
 
 from shardkit.errors import InputError, StorageError
 from shardkit.sources.inputs import InputFile, Inputs
@@ -24,14 +24,11 @@ _QUICK_STAT_SECONDS = 200e-6
 _MOST_ASKED_SINGLY = 1000
 
 
-class InputSnapshot:
+class InputSnapshot(AbstractContextManager["InputSnapshot"]):
     """The end of its `with` block raises if a file has changed, in place of what that caused."""
 
     def __init__(self) -> None:
         self._groups: list[tuple[Inputs, array[int]]] = []
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         # A file that was cut or rewritten often looks like a malformed one.

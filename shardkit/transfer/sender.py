@@ -4,10 +4,10 @@ import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Self
 
 from shardkit.errors import StorageError
 from shardkit.progress import SILENT, Progress
@@ -40,7 +40,7 @@ class SentFile:
     replaced: bool = False
 
 
-class Sender:
+class Sender(AbstractContextManager["Sender"]):
     """Each file has a thread that sees it through, and all share one pool for their content."""
 
     def __init__(
@@ -66,9 +66,6 @@ class Sender:
         self._target = _target(store, journal, self.fetcher, options)
         self._target.check(files)
         self._early: dict[Path, Future[Snapshot]] = {}
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         pools = (self.pool, self._content_pool, self.dataset_pool)

@@ -11,9 +11,8 @@ from shardkit.transfer.snapshot import Snapshot
 
 
 class Target(ABC):
-    @abstractmethod
-    def check(self, files: Sequence[SourceFile]) -> None:
-        """Refuse now what the store would refuse later."""
+    def check(self, files: Sequence[SourceFile]) -> None:  # noqa: B027
+        """Refuse now what the store would refuse later. Most show their limits only then."""
 
     @abstractmethod
     def write(self, snapshot: Snapshot, metered: MeteredUpload, condition: Condition) -> bool:

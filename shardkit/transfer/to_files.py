@@ -3,7 +3,6 @@
 import hashlib
 import os
 import posixpath
-from collections.abc import Sequence
 from functools import cache
 
 from shardkit.format.span import Span
@@ -25,9 +24,6 @@ class FileTarget(Target):
         self._journal = journal
         self._fetcher = fetcher
         self._left_in = cache(self._list_partials)
-
-    def check(self, files: Sequence[SourceFile]) -> None:
-        """A file system's limits show only when it is written to."""
 
     def write(self, snapshot: Snapshot, metered: MeteredUpload, condition: Condition) -> bool:
         # The digest in the name keeps two versions of a file from ever sharing one.

@@ -1,6 +1,6 @@
 """Sending to Google's or Azure's object store: one checked write under the final name."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from shardkit.format.span import Span
 from shardkit.storage.conditions import Condition
@@ -17,9 +17,6 @@ class ObjectStoreTarget(Target):
 
     def __init__(self, store: ObjectStore) -> None:
         self._store = store
-
-    def check(self, files: Sequence[SourceFile]) -> None:
-        """The store's limits show only when it is written to."""
 
     def write(self, snapshot: Snapshot, metered: MeteredUpload, condition: Condition) -> bool:
         def chunks(offset: int) -> Iterator[bytes]:

@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import AbstractContextManager
 from functools import partial
 from itertools import islice
 
@@ -34,7 +35,7 @@ _MOST_WORKERS = 32
 _inherited: list[Recipe] = []
 
 
-class Runner:
+class Runner(AbstractContextManager["Runner"]):
     """Leaving its `with` block ends the processes that it started."""
 
     def __init__(self, recipe: Recipe, stamp: Stamp, samples: int) -> None:
@@ -44,9 +45,6 @@ class Runner:
         self._seconds = 0.0
         self._workers = min(usable_cores(), _MOST_WORKERS)
         self._pool: ProcessPoolExecutor | None = None
-
-    def __enter__(self) -> "Runner":
-        return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self._pool:

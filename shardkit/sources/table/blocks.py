@@ -13,6 +13,7 @@ from shardkit.errors import InputError
 from shardkit.format.block import RawBlock
 from shardkit.format.rows import Numbers, encode_rows
 from shardkit.format.rows_schema import Field, Schema
+from shardkit.sources.drafts import Draft
 from shardkit.sources.table.arrow_types import TEXT, packed
 from shardkit.sources.table.convert import NumericColumn, as_numbers
 from shardkit.sources.table.numbers import Mask, mask
@@ -163,7 +164,7 @@ def _sizes(array: Any) -> Any:
 
 
 @dataclass(frozen=True, slots=True)
-class RowsDraft:
+class RowsDraft(Draft):
     """`rows` has `number`, `c0`, `c0.null` ..., `tag NAME` ..., and perhaps `key`."""
 
     rows: RowArrays
@@ -183,9 +184,6 @@ class RowsDraft:
             own_keys = keys or own_keys.tolist()
         number = int(arrays["number"][0])
         return encode_rows(number, own_keys, fields, tags, compressed=self.compressed)
-
-    def field_counts(self) -> Mapping[str, int]:
-        return {}
 
     def _field(self, member: str, field: Field) -> Numbers | bytes:
         values = self.rows.arrays[member]

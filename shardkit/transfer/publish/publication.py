@@ -3,9 +3,8 @@
 import os
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import wait
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
-from typing import Self
 
 from shardkit.errors import ShardkitError, StorageError, warn
 from shardkit.format.manifest import PACK_JOURNAL_NAME
@@ -34,7 +33,7 @@ _THREADS = 16
 _MOST_SECONDS_TO_GIVE_UP = 1
 
 
-class Publication:
+class Publication(AbstractContextManager["Publication"]):
     """Making one takes the lease, and finishes any change that an earlier writer recorded."""
 
     def __init__(self, location: Location, command: str, progress: Progress = SILENT) -> None:
@@ -57,9 +56,6 @@ class Publication:
         except BaseException as error:
             self.close(error)
             raise
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         self.close(error)
