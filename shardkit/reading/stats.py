@@ -2,28 +2,13 @@
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
-from shardkit.shards.counters import Measure
+from shardkit.shards.counters import Count, Measure, Seconds
 
 _REMEMBERED_WAITS = 100_000
-_COUNTS: tuple[Measure, ...] = (
-    "fetched_bytes",
-    "cache_hits",
-    "cache_misses",
-    "retries",
-    "skipped",
-    "repeated",
-)
-_TIMES: tuple[Measure, ...] = (
-    "fetch_seconds",
-    "decompress_seconds",
-    "parse_seconds",
-    "decode_seconds",
-    "collate_seconds",
-)
 
 
 class Stats:
@@ -61,6 +46,6 @@ class Stats:
             "wait_p95": p95,
             "wait_p99": p99,
             "supply_efficiency": self._working / seconds if seconds else 0.0,
-            **{measure: int(self.totals[measure]) for measure in _COUNTS},
-            **{measure: float(self.totals[measure]) for measure in _TIMES},
+            **{measure: int(self.totals[measure]) for measure in get_args(Count)},
+            **{measure: float(self.totals[measure]) for measure in get_args(Seconds)},
         }

@@ -7,20 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-Measure = Literal[
-    "bytes",
-    "fetched_bytes",
-    "cache_hits",
-    "cache_misses",
-    "retries",
-    "skipped",
-    "repeated",
-    "fetch_seconds",
-    "decompress_seconds",
-    "parse_seconds",
-    "decode_seconds",
-    "collate_seconds",
+Count = Literal["fetched_bytes", "cache_hits", "cache_misses", "retries", "skipped", "repeated"]
+Seconds = Literal[
+    "fetch_seconds", "decompress_seconds", "parse_seconds", "decode_seconds", "collate_seconds"
 ]
+Measure = Literal["bytes", Count, Seconds]
 
 
 class Counters:

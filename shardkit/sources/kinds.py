@@ -41,15 +41,7 @@ _OWN_OPTIONS = {
 }
 
 # Each kind's module in this package. `auto` asks them in this order, and `files` takes anything.
-_MODULES = {
-    "tars": "tars",
-    "jsonl": "jsonl",
-    "raster": "raster",
-    "table": "table",
-    "hf": "hf",
-    "images": "images",
-    "files": "files",
-}
+_MODULES = ("tars", "jsonl", "raster", "table", "hf", "images", "files")
 
 
 class InputKind(Protocol):
@@ -59,7 +51,7 @@ class InputKind(Protocol):
 
 
 def _load(name: str) -> InputKind:
-    return cast(InputKind, import_module(f"shardkit.sources.{_MODULES[name]}"))
+    return cast(InputKind, import_module(f"shardkit.sources.{name}"))
 
 
 def check_from(options: PackOptions) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from shardkit.units import plural
+from shardkit.units import listed, plural
 
 Kind = Literal[
     "missing", "unreadable", "size", "digest", "index", "block", "content", "manifest", "local"
@@ -33,9 +33,7 @@ class Finding:
             last = self.first_sample + self.samples - 1
             text += f"; {plural(self.samples, 'sample')}, at {self.first_sample:,} to {last:,}"
         if self.keys:
-            rest = len(self.keys) - _MOST_KEYS_SHOWN
-            text += ": " + ", ".join(self.keys[:_MOST_KEYS_SHOWN])
-            text += f" and {rest:,} more" if rest > 0 else ""
+            text += ": " + listed(self.keys, _MOST_KEYS_SHOWN, str)
         return text
 
 
