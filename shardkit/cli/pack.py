@@ -12,7 +12,6 @@ import click
 from shardkit.cli import options
 from shardkit.cli.display import print_result, showing_progress
 from shardkit.cli.options import examples
-from shardkit.storage.opening import StorageOptions
 from shardkit.units import format_duration, format_size, plural
 
 if TYPE_CHECKING:
@@ -80,13 +79,7 @@ _shards, _labels, _records, _tables, _rasters = (
 @_rasters("--drop-bands", metavar="BANDS", multiple=True, help="Leave out, from 1: 104-108,220.")
 @options.storage
 @options.as_json
-def pack(
-    sources: tuple[str, ...],
-    dest: str,
-    storage_options: StorageOptions,
-    as_json: bool,
-    **given: Any,
-) -> None:
+def pack(sources: tuple[str, ...], dest: str, as_json: bool, **given: Any) -> None:
     """Pack files, images, tars, JSONL, tables or rasters into shuffled shards.
 
     Each SOURCE is a file, a folder, a zip or a quoted glob. DEST is a local folder, or s3://.
@@ -99,7 +92,7 @@ def pack(
     gc.set_threshold(100_000)  # Else the collector scans the shuffle buffer again and again.
     began = time.monotonic()
     with showing_progress() as progress:
-        chosen = PackOptions.parse(**given, storage_options=storage_options)
+        chosen = PackOptions.parse(**given)
         done = run_pack(sources, dest, chosen, progress)
     print_result(as_json, asdict(done), _lines(done, time.monotonic() - began))
 

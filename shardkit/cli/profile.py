@@ -55,14 +55,11 @@ _HEADINGS = [
 @options.as_json
 def profile(
     url: str,
-    workers: str,
-    batch_size: int | None,
-    step_time: str,
-    run_time: str,
     cache_dir: str | None,
     plot: str | None,
     storage_options: StorageOptions,
     as_json: bool,
+    **given: Any,
 ) -> None:
     """Run a loader over a dataset, and say what limits it and which setting to change.
 
@@ -72,7 +69,7 @@ def profile(
     from shardkit.dataset.dataset import Dataset
     from shardkit.jobs.profile.figures import Settings
 
-    settings = Settings.parse(workers, batch_size, step_time, run_time)
+    settings = Settings.parse(**given)
     picture = None if plot is None else picture_path(plot, "--plot", (".png", ".svg", ".pdf"))
     require("torch", "torch", "PIL", purpose="`shardkit profile`")
     if picture:

@@ -1,13 +1,13 @@
 """`shardkit unpack`."""
 
 from dataclasses import asdict
+from typing import Any
 
 import click
 
 from shardkit.cli import options
 from shardkit.cli.display import print_result, showing_progress
 from shardkit.cli.options import examples
-from shardkit.storage.opening import StorageOptions
 from shardkit.units import format_size, plural
 
 _EXAMPLES = examples(
@@ -22,9 +22,7 @@ _EXAMPLES = examples(
 @click.option("--key", "keys", metavar="KEY", multiple=True, help="Only this sample. May repeat.")
 @options.storage
 @options.as_json
-def unpack(
-    url: str, dest: str, keys: tuple[str, ...], storage_options: StorageOptions, as_json: bool
-) -> None:
+def unpack(as_json: bool, **given: Any) -> None:
     """Write a dataset's samples back out as files, under their original names.
 
     URL is a local folder, s3://, or any fsspec URL. DEST is the local folder to fill. Nothing is
@@ -33,13 +31,7 @@ def unpack(
     from shardkit.jobs import unpack as job
 
     with showing_progress() as progress:
-        done = job.unpack(
-            url,
-            dest,
-            keys=keys or None,
-            storage_options=storage_options,
-            progress=progress,
-        )
+        done = job.unpack(**given, progress=progress)
     lines = [
         f"Unpacked {plural(done.samples, 'sample')} into {done.dest}: "
         f"{plural(done.files, 'file')}, {format_size(done.bytes)}."

@@ -11,7 +11,6 @@ import click
 from shardkit.cli import options
 from shardkit.cli.display import print_result, say, showing_progress
 from shardkit.cli.options import examples
-from shardkit.storage.opening import StorageOptions
 from shardkit.units import format_duration, format_size, plural
 
 if TYPE_CHECKING:
@@ -38,9 +37,7 @@ _EXAMPLES = examples(
 @click.option("--abort", is_flag=True, help="Send nothing; remove this upload's unfinished parts.")
 @options.storage
 @options.as_json
-def upload(
-    path: str, url: str, storage_options: StorageOptions, as_json: bool, **given: Any
-) -> None:
+def upload(as_json: bool, **given: Any) -> None:
     """Copy a dataset, a folder or a file to a store, and check that it arrived.
 
     URL is s3://, sftp://, a local path, or an fsspec URL. A file goes into one that ends in /.
@@ -54,13 +51,7 @@ def upload(
 
     try:
         with showing_progress() as progress:
-            done = job.upload(
-                path,
-                url,
-                **given,
-                storage_options=storage_options,
-                _progress=progress,
-            )
+            done = job.upload(**given, _progress=progress)
     except KeyboardInterrupt:
         say("What was sent is kept. The same command carries on; with --abort it clears the parts.")
         raise

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from shardkit.cli import options
 from shardkit.cli.display import print_result, showing_progress
 from shardkit.cli.options import examples
-from shardkit.storage.opening import StorageOptions
 from shardkit.units import format_duration, format_size, plural
 
 if TYPE_CHECKING:
@@ -28,9 +27,7 @@ _EXAMPLES = examples(
 @click.option("--against", metavar="PATH", help="Compare with this local dataset, folder or file.")
 @options.storage
 @options.as_json
-def verify(
-    url: str, quick: bool, against: str | None, storage_options: StorageOptions, as_json: bool
-) -> None:
+def verify(as_json: bool, **given: Any) -> None:
     """Read every byte, and report all damage by shard, block and key. Exits with 1 if any.
 
     URL is a local path, s3://, or any fsspec URL.
@@ -38,13 +35,7 @@ def verify(
     from shardkit.transfer import verify as job
 
     with showing_progress() as progress:
-        report = job.verify(
-            url,
-            quick=quick,
-            against=against,
-            storage_options=storage_options,
-            _progress=progress,
-        )
+        report = job.verify(**given, _progress=progress)
     print_result(as_json, asdict(report), _lines(report))
     if not report.ok:
         raise click.exceptions.Exit(1)
