@@ -35,10 +35,13 @@ class HfFile:
     features: HfFeatures
     class_column: str | None
 
+    @property
+    def class_names(self) -> Sequence[str] | None:
+        return self.features.class_labels.get(self.class_column or "")
+
     def class_of(self, value: Any) -> str | None:
         """Return a class's name, nothing for a value that can be none, or None if unlabelled."""
-        names = self.features.class_labels.get(self.class_column or "")
-        if names is None:
+        if (names := self.class_names) is None:
             return class_name(value)
         if value in _UNLABELLED:
             return None
@@ -68,8 +71,7 @@ class HfSource(OrderedSource[HfRowGroup]):
             if survey.groups:
                 self.parts += survey.groups
                 found |= survey.classes
-                origin = survey.groups[0].origin
-                declared |= dict.fromkeys(origin.features.class_labels.get(origin.class_column, ()))
+                declared |= dict.fromkeys(survey.groups[0].origin.class_names or ())
         self._classes: ClassList
         if declared:
             self._classes = numbering.of_names(found, [*declared, *sorted(found)])
