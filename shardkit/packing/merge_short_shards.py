@@ -25,16 +25,16 @@ _FRAMING_BYTES = 2600
 _BYTES_A_BLOCK = index.most_blocks_bytes(1) - index.most_blocks_bytes(0) + 8  # 8 in the seek table.
 
 
-class Piece(NamedTuple):
+class ShardStretch(NamedTuple):
     entry: ShardEntry
     blocks: range
 
 
 def plan_joins(
     tails: Sequence[tuple[ShardEntry, ShardReader]], shard_size: int
-) -> list[list[Piece]]:
+) -> list[list[ShardStretch]]:
     """Cut the blocks of `tails`, in order, into runs that each make one shard."""
-    joins: list[list[Piece]] = []
+    joins: list[list[ShardStretch]] = []
     room = 0.0
     for entry, shard in tails:
         sections = {name: place.stored.size for name, place in shard.footer.sections.items()}
@@ -47,11 +47,11 @@ def plan_joins(
             room -= size
             pieces = joins[-1]
             start = pieces.pop().blocks.start if pieces and pieces[-1].entry is entry else number
-            pieces.append(Piece(entry, range(start, number + 1)))
+            pieces.append(ShardStretch(entry, range(start, number + 1)))
     return joins
 
 
-def drafts_of(store: Store, piece: Piece, layout: str) -> Iterator[Draft]:
+def drafts_of(store: Store, piece: ShardStretch, layout: str) -> Iterator[Draft]:
     shard = ShardReader.open(store, piece.entry)
     keys, tags, file_names = shard.keys(), shard.tags(), shard.file_names()
     for number in piece.blocks:

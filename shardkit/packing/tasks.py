@@ -17,7 +17,7 @@ from shardkit.packing.feed import Mark, open_feed
 from shardkit.packing.folder import ShardFolder, ShardPlacer
 from shardkit.packing.job import Job
 from shardkit.packing.journal import Step
-from shardkit.packing.merge_short_shards import Piece, drafts_of
+from shardkit.packing.merge_short_shards import ShardStretch, drafts_of
 from shardkit.packing.shards import PackedShard, ShardWriter
 from shardkit.sources.drafts import Draft
 from shardkit.sources.protocols import Log
@@ -41,7 +41,7 @@ def pack_share(pickled: bytes, number: int) -> Step:
     return Step(shards, Mark(stamp=feed.stamp(as_read=True)), log.skipped, log.warnings, number)
 
 
-def join_tails(pickled: bytes, number: int, pieces: Sequence[Piece]) -> list[PackedShard]:
+def join_tails(pickled: bytes, number: int, pieces: Sequence[ShardStretch]) -> list[PackedShard]:
     plan: ClusterJob = pickle.loads(pickled)
     drafts = (
         each for piece in pieces for each in drafts_of(plan.placer.store, piece, plan.job.layout)
