@@ -74,7 +74,7 @@ class Loader(WebLoader):  # type: ignore[misc]
         config.continued(config.order.start, config.ranks.ranks_so_far(), batching)
         self._position = Position(config, batching, source.position)
         self._steps = _Steps(self._position, read)
-        self.sampler = _EpochSampler(self._position)
+        self.sampler = self.batch_sampler = _EpochSampler(self._position, size)
         DataPipeline.__init__(self, self._steps)
 
     def __len__(self) -> int:
@@ -122,10 +122,11 @@ class Loader(WebLoader):  # type: ignore[misc]
 
 
 class _EpochSampler:
-    """Lightning tells a loader's epoch only to its `sampler`, also after a resume."""
+    """Lightning tells the epoch only to a `sampler`, and then expects a `batch_sampler` too."""
 
-    def __init__(self, position: Position) -> None:
+    def __init__(self, position: Position, batch_size: int) -> None:
         self._position = position
+        self.batch_size = batch_size  # For its DeepSpeed strategy.
 
     def set_epoch(self, epoch: int) -> None:
         # Only forwards: a second `fit` counts from 0 again, and must not repeat the first's epochs.
