@@ -14,9 +14,12 @@ class Layout:
     workers: int = 0
     batch_size: int = 4
     drop_last: bool = False
+    threads: int = 0
 
 
-def loaders(dataset, layout, state=None, stages=lambda stream: stream, **options):
+def loaders(
+    dataset, layout, state=None, stages=lambda stream: stream, collate_fn=numbers_of, **options
+):
     """Return one Loader a rank, whose batches are lists of sample numbers."""
     made = []
     for rank in range(layout.ranks):
@@ -26,7 +29,8 @@ def loaders(dataset, layout, state=None, stages=lambda stream: stream, **options
             batch_size=layout.batch_size,
             num_workers=layout.workers,
             drop_last=layout.drop_last,
-            collate_fn=numbers_of,
+            collate_fn=collate_fn,
+            threads=layout.threads,
         )
         if state is not None:
             loader.load_state_dict(state)
