@@ -13,6 +13,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 import shardkit
 from tests.support.numbered import flat, number_of, numbers_of, write_numbered
 from tests.support.ranks import Layout, loaders, train
+from tests.support.tables import Tables
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:'set_vital'")
 SHARDS = (50, 2, 31, 7, 13)
@@ -249,3 +250,34 @@ def test_a_checkpoint_loaded_on_the_stream_holds_for_one_pass(folder):
     assert len(flat(loader)) == sum(SHARDS) - 12
     stream.set_epoch(0)
     assert len(flat(loader)) == sum(SHARDS)
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+def test_a_pass_that_was_left_resumes_after_its_last_step(folder, steps):
+    """The same loader starts afresh instead, unless it gets one of the manual's two calls."""
+    [plain] = loaders(folder, Layout())
+    epochs = [list(plain), list(plain)]
+    afresh = 0 if steps == 1 else 1
+
+    def go_on(call):
+        [loader] = loaders(folder, Layout())
+        list(islice(loader, steps))
+        call(loader)
+        [resumed] = loaders(folder, Layout(), loader.state_dict())
+        return list(loader), list(resumed)
+
+    assert go_on(lambda _: None) == (epochs[afresh], epochs[0][steps:])
+    assert go_on(lambda loader: loader.set_epoch(afresh)) == (epochs[afresh],) * 2
+    rest = go_on(lambda loader: loader.load_state_dict(loader.state_dict()))
+    assert rest == (epochs[0][steps:],) * 2
+
+
+def test_a_hundred_changes_of_layout_at_five_hundred_lanes(tmp_path):
+    table = Tables(tmp_path).pack({"x": list(range(30_000))})
+
+    # As if 100 jobs in a row had each read one batch of one sample from half of their lanes.
+    stretches = [[lanes, lanes, 1, False, lanes // 2] for lanes in (448, 512) * 50]
+    resumed = shardkit.Loader(shardkit.Stream(table), 100, arrays="numpy")
+    resumed.load_state_dict(resumed.state_dict() | {"stretches": stretches})
+    rest = flat(batch["x"].tolist() for batch in resumed)
+    assert len(rest) == len(set(rest)) == 30_000 - 50 * (224 + 256)

@@ -1,6 +1,5 @@
 """Samples by position and by key, tags, views and preloading."""
 
-import multiprocessing
 import pickle
 import shutil
 import subprocess
@@ -11,7 +10,7 @@ import pytest
 from torch.utils.data import DataLoader
 
 import shardkit
-from tests.support.numbered import flat, numbers_of, payload, write_numbered
+from tests.support.numbered import flat, flip_bit, numbers_of, payload, write_numbered
 
 
 @pytest.mark.parametrize("compression", ["zstd", "none"])
@@ -63,6 +62,40 @@ def test_views_keep_their_order_and_nest(dataset_of):
         shardkit.Stream(dataset.subset([]))
 
 
+@pytest.mark.parametrize(
+    "part", [slice(8, 12), slice(-3, None), slice(None, None, -5), slice(20, 99), slice(5, 2)]
+)
+def test_a_slice_is_a_view(dataset_of, part):
+    dataset, numbers = shardkit.Dataset(dataset_of(10, 10, 3)), list(range(23))
+    assert numbers_of(dataset[part]) == numbers[part]
+    assert numbers_of(dataset[1::2][part]) == numbers[1::2][part]
+
+
+def test_keys_and_views_by_key_come_from_the_index_alone(dataset_of, tmp_path):
+    folder = shutil.copytree(dataset_of(10, 10, 3), tmp_path / "copy")
+    for shard in folder.glob("shard-*"):
+        flip_bit(shard, 30)
+    dataset = shardkit.Dataset(folder)
+    with pytest.raises(shardkit.CorruptDataError):
+        dataset[0]
+    assert dataset.sample_keys() == [str(number) for number in range(23)]
+    assert dataset.subset([22, 0, 22]).sample_keys() == ["22", "0", "22"]
+    assert dataset.subset(["20", "0"]).sample_keys() == ["20", "0"]
+    assert dataset[5:2].sample_keys() == []
+
+
+def test_a_view_by_key(dataset_of):
+    dataset = shardkit.Dataset(dataset_of(10, 10, 3))
+    for kind in (list, tuple, np.array, lambda keys: np.array(keys, object), dict.fromkeys):
+        assert numbers_of(dataset.subset(kind(["21", "3", "10"]))) == [21, 3, 10]
+    assert numbers_of(dataset.subset({"3", "21", "10"})) == [10, 21, 3]
+    assert numbers_of(dataset.subset([4, 4, 9]).subset(["9", "4", "9"])) == [9, 4, 9]
+    with pytest.raises(shardkit.InputError, match="'3'"):
+        dataset[5:].subset(["7", "3"])
+    with pytest.raises(shardkit.InputError):
+        dataset.subset(["7", 3])
+
+
 def test_tags_keep_their_values_and_types(tmp_path):
     tags = [
         {"scene": "a", "n": 1, "mixed": 1},
@@ -88,7 +121,6 @@ def test_it_is_a_map_style_dataset(dataset_of):
 
 @pytest.mark.parametrize("start", ["fork", "forkserver"])
 def test_a_preloaded_dataset_has_the_same_order_and_needs_no_shard(dataset_of, tmp_path, start):
-    multiprocessing.set_forkserver_preload(["webdataset"])
 
     def batches(dataset, **options):
         stream = shardkit.Stream(dataset, shuffle_bytes=20_000)

@@ -109,7 +109,10 @@ def test_a_later_stage_must_keep_the_number_of_batches(dataset_of):
         list(loader.map(lambda _: None))
 
 
-@pytest.mark.parametrize("option", [{"in_order": False}, {"shuffle": True}, {"sampler": [0]}])
+@pytest.mark.parametrize(
+    "option",
+    [{"in_order": False}, {"shuffle": True}, {"sampler": [0]}, {"arrays": "jax"}, {"threads": -1}],
+)
 def test_options_that_would_break_the_order_are_refused(dataset_of, option):
     with pytest.raises(shardkit.InputError, match=next(iter(option))):
         shardkit.Loader(shardkit.Stream(dataset_of(10)), **option)
@@ -162,3 +165,64 @@ def test_a_stage_leaves_the_null_masks_of_a_stack_as_they_are(tmp_path):
     for source in (stream, stream.select(bool)):
         [batch] = shardkit.Loader(source, 3)
         assert batch["__null__"]["x"].tolist() == [[False, True], [True, False], [False, False]]
+
+
+def in_pairs(samples):
+    yield from zip(samples, samples, strict=False)
+
+
+def test_a_stage_that_may_buffer_is_named_with_the_loss_and_the_alternative(dataset_of):
+    stream = shardkit.Stream(dataset_of(10)).compose(in_pairs)
+    with pytest.warns(UserWarning, match=r"stage `.*in_pairs`.*they are lost.*`map`"):
+        shardkit.Loader(stream, 3)
+    with pytest.warns(UserWarning, match=r"stage `.*in_pairs`.*a resume loses them.*`map`"):
+        stream.state_dict()
+
+
+@pytest.mark.parametrize("stage", [in_pairs, wds.batched(4)])
+def test_a_checkpoint_warns_of_a_stage_that_a_copy_of_the_stream_runs(dataset_of, stage):
+    stream = shardkit.Stream(dataset_of(10))
+    next(iter(stream.compose(stage)))
+    with pytest.warns(UserWarning, match="stage `.*(in_pairs|batched)`"):
+        stream.state_dict()
+
+
+@pytest.mark.filterwarnings("error")
+def test_stages_that_take_one_sample_at_a_time_pass_in_silence(dataset_of):
+    stream = shardkit.Stream(dataset_of(10)).decode().select(bool).random_map(lambda s, _: s)
+    stream = stream.map_dict(cls=abs).rename(label="cls").compose(wds.map(dict))
+    stream = stream.to_tuple("label").map_tuple(int)
+    stream.get_batch(10)
+    stream.batched(2).state_dict()
+    assert len(list(shardkit.Loader(stream, 5))) == 2
+
+
+@pytest.mark.parametrize("options", [{}, {"threads": 2}, {"num_workers": 1}], ids=str)
+def test_samples_that_a_stages_handler_drops_are_counted(tmp_path, options):
+    samples = [{"json": b"{" if number % 4 == 0 else b"1"} for number in range(12)]
+    stream = stream_of(tmp_path, samples).decode(handler=wds.ignore_and_continue)
+    loader = shardkit.Loader(stream.select(lambda s: s["__key__"] != "1"), 4, **options)
+    assert (sum(len(batch["json"]) for batch in loader), loader.stats()["skipped"]) == (8, 3)
+
+
+def test_a_null_under_a_stage_makes_a_list_and_to_tuple_says_so(tmp_path):
+    stream = shardkit.Stream(Tables(tmp_path).pack({"x": [1, 2, None, 4]}), shuffle=False)
+    whole, holed = (batch["x"] for batch in shardkit.Loader(stream.select(bool), 2))
+    assert (whole.tolist(), holed) == ([1, 2], [None, 4])
+    with pytest.raises(ValueError, match="'x' is null"):
+        list(stream.to_tuple("x"))
+    assert list(stream.to_tuple("x", none_is_error=False))[2] == (None,)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_numpy_batches_hold_what_torchs_do(tmp_path, workers):
+    samples = [{"cls": n, "npy": np.full(3, n, ">u2"), "txt": "text"} for n in range(3)]
+    table = Tables(tmp_path).pack({"cls": [0, 1, 2], "txt": ["text"] * 3})
+    for stream in (stream_of(tmp_path / "samples", samples).decode(), shardkit.Stream(table)):
+        stream.set_epoch(0)
+        [tensors] = shardkit.Loader(stream, 3)
+        stream.set_epoch(0)
+        [arrays] = shardkit.Loader(stream, 3, num_workers=workers, arrays="numpy")
+        assert (type(arrays["cls"]), arrays["txt"]) == (np.ndarray, ["text"] * 3)
+        for name in tensors.keys() & {"cls", "npy"}:
+            np.testing.assert_array_equal(arrays[name], tensors[name].numpy(), strict=True)
