@@ -13,6 +13,7 @@ pytest_plugins = [
     "tests.support.s3",
     "tests.support.sftp",
     "tests.support.stores",
+    "tests.support.warm",
 ]
 
 settings.register_profile(

@@ -84,7 +84,6 @@ def test_epochs_advance_by_themselves(dataset_of, make, persistent):
     ],
 )
 def test_every_start_method_gives_the_same_epochs(dataset_of, make, start, persistent):
-    multiprocessing.set_forkserver_preload(["webdataset"])
     folder = dataset_of(40, 40, 20)
     options = {"multiprocessing_context": start, "persistent_workers": persistent}
     assert epochs(make, folder, 2, num_workers=2, **options) == epochs(

@@ -1,7 +1,5 @@
 """Reading from S3, through a link that fails and counts."""
 
-import multiprocessing
-
 import pytest
 from torch.utils.data import DataLoader
 
@@ -74,7 +72,6 @@ def test_a_shard_deleted_from_the_store_is_named(small, bucket, s3_client):
 
 @pytest.mark.parametrize("start", ["fork", "spawn", "forkserver"])
 def test_workers_get_the_right_bytes_after_the_parent_has_read(small, bucket, proxy, start):
-    multiprocessing.set_forkserver_preload(["webdataset"])
     # A fork server keeps the environment of whichever test started it.
     small = shardkit.Dataset(bucket, storage_options={"endpoint_url": proxy.url})
     assert numbers_of(small.__getitems__(range(100))) == list(range(100))

@@ -13,3 +13,11 @@ def run(*arguments, status=0, **options):
     assert result.returncode == status, result.stderr
     assert "Traceback" not in str(result.stderr)
     return result
+
+
+def python(*arguments, **options):
+    """Run a new interpreter, and check that it ends well."""
+    command = [sys.executable, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    assert result.returncode == 0, result.stderr
+    return result
