@@ -1,71 +1,67 @@
 """The README and the manual are true: their code runs, and their links lead somewhere.
 
 A page's `sh` and `python` blocks run in order in a folder that holds `photos/`, with a bucket
-called `bucket` at hand. A Python block that starts with `# name.py` is saved under that name.
+called `bucket` at hand. A Python block that starts with `# name.py` is saved under that name,
+and a shell block of one `python` or `torchrun` command runs it.
 """
 
 import os
 import re
-import subprocess
 import sys
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 
-import numpy as np
 import pytest
-from PIL import Image
 
-from tools.loopback import HOST, free_port
+from tests.support.command import python
+from tests.support.pages import FENCED, ROOT, SAVED_AS, write_photos
+from tests.support.warm import Job
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+LAUNCH = re.compile(r"(python|torchrun .*) \w+\.py\n")
 
 
-def as_script(page):
+def runnable_blocks(page):
+    blocks = FENCED.findall(page.read_text())
+    assert {language for language, _ in blocks} <= {"sh", "python", "text", "json", "mermaid"}, page
+    return [(language, code) for language, code in blocks if language in ("sh", "python")]
+
+
+def as_script(blocks):
     statements = []
-    for language, code in FENCED.findall(page.read_text()):
-        assert language in ("sh", "python", "text", "json", "mermaid"), page
+    for language, code in blocks:
         if language == "sh":
             statements.append(f"__import__('subprocess').check_call(['bash', '-ec', {code!r}])")
-        elif language == "python":
-            name = re.match(r"# (\w+\.py)\n", code)
+        else:
+            name = SAVED_AS.match(code)
             statements.append(f"open({name[1]!r}, 'w').write({code!r})" if name else code)
     return "\n".join(statements)
 
 
-def write_photos(folder):
-    rng = np.random.default_rng(0)
-    for name in ("birds", "cats", "dogs"):
-        (folder / name).mkdir(parents=True)
-        for number in range(40):
-            pixels = rng.integers(0, 256, (24, 24, 3), np.uint8)
-            Image.fromarray(pixels).save(folder / name / f"{number:04d}.jpg")
-
-
 @pytest.fixture
-def empty_bucket(s3_client):
+def workplace(s3_client, tmp_path, monkeypatch):
     with suppress(s3_client.exceptions.BucketAlreadyOwnedByYou):
         s3_client.create_bucket(Bucket="bucket")
     for entry in s3_client.list_objects_v2(Bucket="bucket").get("Contents", []):
         s3_client.delete_object(Bucket="bucket", Key=entry["Key"])
-
-
-@pytest.mark.parametrize("page", list(filter(as_script, PAGES)), ids=lambda page: page.name)
-def test_the_code_runs(page, tmp_path, empty_bucket):
     write_photos(tmp_path / "photos")
-    (tmp_path / "page.py").write_text(as_script(page))
-    environment = {
-        **os.environ,
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "PET_MASTER_ADDR": HOST,
-        "PET_MASTER_PORT": str(free_port()),
-        "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
-    }
-    ran = subprocess.run(
-        [sys.executable, "page.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
-    )
-    assert ran.returncode == 0, ran.stderr
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    return tmp_path
+
+
+@pytest.mark.parametrize("page", list(filter(runnable_blocks, PAGES[1:])), ids=lambda p: p.name)
+def test_the_code_runs(page, workplace):
+    for launches, blocks in groupby(runnable_blocks(page), lambda b: LAUNCH.fullmatch(b[1])):
+        if not launches:
+            (workplace / "page.py").write_text(as_script(blocks))
+        Job(*(launches[0] if launches else "python page.py").split(), cwd=workplace).check()
+
+
+def test_the_readme_runs_as_a_script_even_under_spawn(workplace):
+    start = "import multiprocessing\nmultiprocessing.set_start_method('spawn')\n"
+    (workplace / "page.py").write_text(start + as_script(runnable_blocks(PAGES[0])))
+    python("page.py", cwd=workplace)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
