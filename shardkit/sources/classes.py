@@ -22,6 +22,10 @@ from shardkit.units import plural
 CLASS_FIELD = "cls"
 
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,30}")
+_HEADING = re.compile(
+    r"#\W.*|.*:|((id|index)\W)?((class|label|category)[ _]?)?names?|classes|labels"
+)
+_JSON_START = re.compile(r'[\[{]\s*("|$)')
 _BY_NUMBER = "classes_by_number"
 """In a manifest's `source`: its labels were numbers, and a list gave their names."""
 
@@ -97,16 +101,22 @@ class ClassNumbering:
                 "The dataset has `cls` numbers without names, so the classes of this input cannot "
                 "be numbered to match. Pack it elsewhere."
             )
-        names = self._given if self._given is not None else [*self._known, *order]
-        numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+        names = self._known if self._given is None else self._given
+        spelled = {_spelling(name): number for number, name in enumerate(names)}
+        new = [] if self.is_given else [n for n in order if _spelling(n) not in spelled]
+        names = [*names, *dict.fromkeys(new)]
+        numbers = {name: number for number, name in enumerate(names)}
+        for name in set(found).difference(numbers):
+            if _spelling(name) in spelled:
+                numbers[name] = spelled[_spelling(name)]
         if missing := sorted(name for name in found if name not in numbers):
             raise InputError(
                 f"The input has {plural(len(missing), 'class', 'classes')} that {self._given_by} "
                 f"lacks: {first_few(map(repr, missing), 5)}. It has "
-                f"{first_few(map(repr, numbers), 5) or 'no classes'}. Mend the input, or list "
+                f"{first_few(map(repr, names), 5) or 'no classes'}. Mend the input, or list "
                 "every class with --classes."
             )
-        return ClassList(list(numbers), numbers)
+        return ClassList(names, numbers)
 
     def of_values(self, found: Collection[str]) -> ClassList:
         """Number the values of a --class-field. Whole numbers are sorted as numbers."""
@@ -171,6 +181,11 @@ def find_classes_file(given: str, options: PackOptions) -> InputFile:
     return found[0]
 
 
+def _spelling(name: str) -> str:
+    """Undo what macOS does to accents, and what a table's reader does to `true` and `false`."""
+    return name.lower() if name.lower() in ("true", "false") else normalize("NFC", name)
+
+
 def _warn_of_typing_errors(found: Collection[str], not_numbers: Sequence[str]) -> None:
     advice = "Mend the labels, or list them with --classes."
     if 2 * len(not_numbers) < len(found):
@@ -216,4 +231,14 @@ def _read_classes(request: Request) -> list[str] | None:
         raise InputError(f"{place} is empty, expected a class name on each line.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{place} lists {repeated[0]!r} twice, expected each class once.")
+    if isinstance(given, str):
+        _check_first_line(place, names[0])
     return names
+
+
+def _check_first_line(place: str, line: str) -> None:
+    """A line that is no class would move every number by one."""
+    if _JSON_START.match(line):
+        raise InputError(f"{place} is JSON, expected a class name on each line and nothing else.")
+    if _HEADING.fullmatch(line.lower()):
+        warn(f"{place}: {line!r} is class 0. If that line is a heading or a comment, remove it.")

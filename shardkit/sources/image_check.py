@@ -26,6 +26,7 @@ _ASPECTS = {
 
 
 def with_image_check(source: Source, options: PackOptions) -> Source:
+    options.reserve_tags(["width", "height", "aspect"], "what --check finds")
     if isinstance(source, PositionalSource):
         return CheckedPositions(source)
     assert isinstance(source, OrderedSource)  # No table takes --check.

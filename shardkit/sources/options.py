@@ -103,6 +103,14 @@ class PackOptions:
             return min(usable_cores(), _MOST_DEFAULT_WORKERS)
         return max(1, self.workers)
 
+    def reserve_tags(self, names: Iterable[str], holds: str) -> None:
+        """Refuse a --tag-field whose values would be replaced."""
+        if taken := sorted(set(names).intersection(self.tag_field)):
+            raise UsageError(
+                f"--tag-field is {taken[0]!r}, but that tag holds {holds}. Leave it out: the "
+                "value stays in the field `json`."
+            )
+
     def changed(self) -> dict[str, Any]:
         """Return the options that differ from their defaults."""
         values = ((option, getattr(self, option.name)) for option in fields(self))

@@ -22,12 +22,13 @@ _MASK_WORDS = frozenset(
 )
 _VIEW_WORDS = frozenset(
     {"rgb", "depth", "input", "inputs", "target", "targets", "hr", "lr", "noisy", "clean"}
+    | {"left", "right", "before", "after", "sharp", "blur", "hazy", "low", "high", "source"}
 )
 _STEMS_TO_COMPARE, _LEAST_OVERLAP = 200, 0.5
 _PAIRS_TO_JUDGE, _IMAGES_TO_OPEN = 8, 4
 
 Folder = Mapping[str, str]
-"""The names of a folder's first images, by their stems."""
+"""The names of a folder's first files, by their stems."""
 
 
 def are_parts(folders: Iterable[str]) -> bool:
@@ -53,7 +54,7 @@ def check_class_folders(samples: FileSamples) -> list[str]:
 
 
 def warn_of_separate_masks(samples: FileSamples) -> None:
-    """Warn of a folder that is named like masks, and has the stems of another."""
+    """Warn of a folder that is named like masks or labels, and has the stems of another."""
     if any(map(is_image, samples.fields)):
         for pair in _with_same_stems(_folders(samples)):
             if _is_masks(pair[0]) != _is_masks(pair[1]):
@@ -74,7 +75,7 @@ def _folders(samples: FileSamples) -> dict[str, Folder]:
     folders: dict[str, dict[str, str]] = defaultdict(dict)
     for name in samples.first_names():
         folder, _, last = name.rpartition("/")
-        if folder and len(folders[folder]) < _STEMS_TO_COMPARE and is_image(last):
+        if folder and len(folders[folder]) < _STEMS_TO_COMPARE:
             folders[folder][samples.split(last)[0]] = name
     return dict(folders)
 

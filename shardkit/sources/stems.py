@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from itertools import count
 
+from shardkit.errors import warn
+
 
 def stem_of(name: str, suffixes: Sequence[str]) -> str:
     """Drop the longest of the suffixes, and replace characters that are not valid Unicode."""
@@ -24,3 +26,15 @@ def distinct_stems(
         used.add(stem)
         stems.append(stem)
     return stems
+
+
+def warn_of_twins(names: Iterable[str], suffixes: Sequence[str]) -> None:
+    """Warn of `a.csv` beside `a.parquet` or `a.csv.gz`, which often hold the same records."""
+    firsts: dict[str, str] = {}
+    for name in names:
+        if (first := firsts.setdefault(stem_of(name, suffixes), name)) != name:
+            warn(
+                f"Both {first} and {name} are packed. If they hold the same data, name only the "
+                "files of one format, with a glob."
+            )
+            return

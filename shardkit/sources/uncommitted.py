@@ -20,6 +20,7 @@ _UNDERSCORE_FOLDER = re.compile(r"(?:^|/)(_[^/=]*/).*\.(?:parquet|csv|jsonl?)(?:
 _DELTA_COMMIT = re.compile(r"(.*/|)_delta_log/(\d+)\.json")
 _ICEBERG_LOG = re.compile(r"(^|/)metadata/[^/]+\.metadata\.json$")
 _HUDI_FILE = re.compile(r"(.+)_[\d-]+_\d+\.parquet")
+_LOGS = {"Delta": "_delta_log/", "Hudi": ".hoodie/", "Spark Streaming": "_spark_metadata/"}
 _EXPORT = "Export its current version as plain Parquet, and pack that."
 
 
@@ -125,7 +126,7 @@ def _table_system(inputs: Inputs, bookkeeping: Sequence[str]) -> str | None:
     """Return the system whose log lies among the inputs, or in a local folder above them."""
     top = Path(inputs.store.url)
     above = [] if inputs.store.remote else [top, *top.parents]
-    for system, log in {"Delta": "_delta_log/", "Hudi": ".hoodie/"}.items():
+    for system, log in _LOGS.items():
         among = any(log in name for name in (*bookkeeping, *inputs.hidden_folders))
         if among or any(os.path.isdir(folder / log) for folder in above):
             return system

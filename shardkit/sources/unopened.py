@@ -14,15 +14,16 @@ from shardkit.sources.labels.paths import likeliest_labels
 
 _AS_JSONL = "For a sample a record, pass --from jsonl"
 _COMPRESSED = r"\.(gz|gzip|zst|zstd)"
+_OTHER_TABLES = r"\.(xlsx?|ods|arrow|feather|orc|avro|tfrecords?|sqlite3?)$"
 _ADVICE = {
     rf"\.(csv|tsv|parquet)({_COMPRESSED})?$": "For a sample a row, pass --from table",
     rf"\.(jsonl|ndjson)({_COMPRESSED})?$": _AS_JSONL,
     r"\.zip$": "To pack what is in it, name only zips as SOURCE, or extract it",
     r"\.(7z|rar|bz2|xz|lz4)$": "To pack what is in it, extract it first",
-    r"\.(xlsx?|ods|arrow|feather)$": "For a sample a row, save it as CSV or Parquet",
+    _OTHER_TABLES: "For a sample a row, save it as CSV or Parquet",
     rf"(^|/|\.\d)[^./]*{_COMPRESSED}$": "If it holds records, pass --from jsonl or table",
 }
-_MAYBE_JSON = re.compile(rf"(\.(txt|log|json|data?|out)|(^|/)[^.]*)({_COMPRESSED})?$")
+_MAYBE_JSON = re.compile(rf"(\.(txt|log|\w*jsonl?|data?|out)|(^|/)[^.]*)({_COMPRESSED})?$")
 _SAMPLES_TO_LOOK_AT, _FILES_TO_OPEN = 1000, 3
 
 

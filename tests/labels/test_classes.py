@@ -60,6 +60,7 @@ def test_a_file_gives_the_order(text):
         ({"classes": "twice.txt"}, "lists 'cat' twice"),
         ({"classes": "empty.txt"}, "is empty"),
         ({"classes": "latin.txt"}, "--encoding"),
+        ({"classes": "list.json"}, "is JSON"),
         ({"classes": "in"}, "expected one file.*--like"),
         ({"classes": "nowhere.txt"}, "does not exist"),
         ({"like": "in"}, "holds no dataset"),
@@ -68,6 +69,7 @@ def test_a_file_gives_the_order(text):
 )
 def test_a_wrong_list_is_refused(options, message):
     write_files(HERE, {"twice.txt": b"cat\ncat", "empty.txt": b"\n", "latin.txt": b"\xe9l\xe9"})
+    write_files(HERE, {"list.json": b'[\n "cat"\n]'})
     with pytest.raises(shardkit.InputError, match=message):
         shardkit.pack(write_files(HERE / "in", ["cat/1.jpg"]), "out", **options)
 
@@ -132,3 +134,19 @@ def test_samples_that_get_no_class_are_not_packed_like_others_in_silence():
     pack_folders("train", ["cat"])
     with pytest.warns(UserWarning, match="get no `cls`, though --like train"):
         shardkit.pack(write_files(HERE / "flat", ["1.jpg"]), "out", like="train")
+
+
+def test_a_class_is_found_as_macos_or_a_spreadsheet_spells_it():
+    pack_folders("train", ["caf\u00e9", "false", "true"])
+    pack_folders("val", ["cafe\u0301"], like="train")
+    pack_folders("more", ["cafe\u0301"], append=True, into="train")
+    assert by_key("val")["cafe\u0301/val"]["cls"] == b"0"
+    assert shardkit.Dataset("train").classes == ["caf\u00e9", "false", "true"]
+    assert pack_values("test", ["TRUE", "FALSE"], like="train") == [2, 1]
+
+
+@pytest.mark.parametrize("first", ["# the classes", "Pets:", "class_name", "id,name"])
+def test_a_heading_does_not_move_the_numbers_in_silence(first):
+    write_files(HERE, {"list.txt": f"{first}\ndog\ncat\n".encode()})
+    with pytest.warns(UserWarning, match="is class 0. If that line is a heading"):
+        pack_values("out", [0, 1], classes="list.txt")

@@ -77,6 +77,12 @@ def test_files_agree_by_class_name_with_each_other_with_like_and_in_an_append():
         pack(pets("odd.parquet", [0, 0, 0], ["yak"]), "odd", like="out")
 
 
+def test_two_classes_of_one_name_keep_their_numbers():
+    pack(pets(labels=[0, 1, 2], names=["crane", "crane", "emu"]))
+    assert shardkit.Dataset("out").classes == ["crane", "crane~2", "emu"]
+    assert by_key("out")["train/2"]["cls"] == b"2"
+
+
 def test_the_rows_of_a_test_set_have_no_class():
     pack(pets(labels=[-1, None, 1]), key_field="id")
     assert {key: sample.get("cls") for key, sample in by_key("out").items()} == {

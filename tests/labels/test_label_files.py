@@ -141,11 +141,19 @@ def test_a_record_never_guesses_its_file_or_replaces_one(images, message):
         ("l.jsonl", '{"file_name": "1", "label": [1, 2]}\n', r"is \[1, 2\], expected one"),
         ("l.jsonl", '{"file_name": "1",\n', "line 1, column 19: this is not JSON"),
         ("l.csv", "", "l.csv is empty"),
+        ("l.csv", "1.jpg,x\n", "--no-header"),
+        ("l.xlsx", "PK", "spreadsheet. Save it as CSV"),
     ],
 )
 def test_a_wrong_file_is_refused_with_the_cause(name, content, message):
     with pytest.raises(shardkit.InputError, match=message):
         pack(content, ["1.jpg"], name)
+
+
+@pytest.mark.parametrize(("tag", "options"), [("cls", {}), ("width", {"check": True})])
+def test_a_tag_is_not_replaced_in_silence(tag, options):
+    with pytest.raises(shardkit.InputError, match=f"--tag-field is '{tag}', but that tag holds"):
+        pack(f"file_name,label,{tag}\n1,x,5\n", ["1.jpg"], tag_field=tag, **options)
 
 
 def test_other_files_are_labelled_too_and_a_readme_needs_no_record():
@@ -254,7 +262,9 @@ def test_metadata_may_list_files_that_were_not_downloaded():
 
 
 @pytest.mark.parametrize("folder", ["", "cat/"])
-@pytest.mark.parametrize("name", ["Ann's labels.csv", "train.parquet", "annotations.json"])
+@pytest.mark.parametrize(
+    "name", ["Ann's labels.csv", "train.parquet", "annotations.json", "data.json"]
+)
 def test_another_label_file_gets_a_warning_whose_flag_can_be_pasted(tmp_path, folder, name):
     write_files(
         HERE / "in", [name, "sample_submission.csv", *(f"{folder}{n}.jpg" for n in range(4))]

@@ -78,6 +78,7 @@ def test_masks_are_for_images():
         ("images", "gt", ["1", "2"], lambda folder, n: picture()),
         ("train/images", "train/masks", ["1", "2"], lambda folder, n: picture()),
         ("rgb", "depth", ["1", "2"], lambda folder, n: picture()),
+        ("left", "right", ["1", "2"], lambda folder, n: picture()),
         ("day", "night", ["oslo", "rome"], lambda folder, n: picture()),
         ("a", "b", ["1", "2"], lambda folder, n: picture(mode="L" if folder == "b" else "RGB")),
         ("a", "b", ["1", "2"], lambda folder, n: picture((5 + n, 7))),
@@ -91,6 +92,12 @@ def test_parallel_folders_get_a_warning(first, second, stems, image_of):
         shardkit.pack("in", "out")
     if shardkit.Dataset("out").classes:
         shardkit.pack("in", "meant", classes=[first, second])
+
+
+def test_labels_that_are_no_images_get_that_warning_too():
+    write_files(HERE / "in", ["images/1.jpg", "images/2.jpg", "labels/1.txt", "labels/2.txt"])
+    with pytest.warns(UserWarning, match=r"have the same stems.*--labels \S+/in/labels"):
+        shardkit.pack("in", "out")
 
 
 def test_classes_that_number_their_files_alike_get_only_a_note():

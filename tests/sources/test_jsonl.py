@@ -140,7 +140,8 @@ def test_another_encoding_is_stored_as_utf8(folder, out):
 
 def test_keys_stay_distinct_across_files_and_appends(folder, out):
     write_files(folder, {"a.jsonl": b"1", "a.jsonl.gz": gzip.compress(b"2"), "x/a.jsonl": b"3"})
-    shardkit.pack(folder, out)
+    with pytest.warns(UserWarning, match="Both a.jsonl and a.jsonl.gz"):
+        shardkit.pack(folder, out)
     shardkit.pack(folder / "x", out, append=True)
     assert sorted(keys(out)) == ["a/0", "a~2/0", "a~3/0", "x/a/0"]
 

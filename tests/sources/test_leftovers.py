@@ -107,10 +107,11 @@ def test_a_delta_table_that_its_files_do_not_show_is_refused(folder, action, fir
         packed_ids(folder, folder.parent)
 
 
-def test_hudi_and_iceberg_are_never_packed_in_silence(folder, tmp_path):
+def test_tables_whose_log_is_not_read_are_never_packed_in_silence(folder, tmp_path):
     write_files(folder, ["hudi/.hoodie/hoodie.properties", "ice/metadata/v1.metadata.json"])
     write_parts(folder, {"hudi/f-0_0-1-1_2024.parquet": 1, "ice/data/a.parquet": 1})
-    for name, system in {"hudi": "Hudi", "ice": "Iceberg"}.items():
+    write_parts(write_files(folder, ["stream/_spark_metadata/0"]), {"stream/a.parquet": 1})
+    for name, system in {"hudi": "Hudi", "ice": "Iceberg", "stream": "Spark Streaming"}.items():
         with pytest.warns(UserWarning, match=f"table of {system}|no table") as warned:
             packed_ids(folder / name, tmp_path, from_="table")
         assert f"table of {system}" in str(warned[0].message)
@@ -145,6 +146,8 @@ def test_a_git_lfs_pointer_is_refused_whatever_it_stands_for(folder, tmp_path, n
         ({"RC_2020-01.zst": zstandard.compress(b"{}\n{}\n")}, "a record, pass --from jsonl"),
         ({"dump.gz": gzip.compress(b"a,b\n1,2\n"), "README": b""}, "--from jsonl or table"),
         ({"chat.txt": b'{"a": 1}\n{"a": 2}\n'}, "a record, pass --from jsonl"),
+        ({"places.geojsonl": b'{"a": 1}\n{"a": 2}\n'}, "a record, pass --from jsonl"),
+        ({"rows.orc": b"ORC"}, "save it as CSV or Parquet"),
         ({"part-00000": b'{"a": 1}\n{"a": 2}\n'}, "a record, pass --from jsonl"),
         ({"a.jsonl": b"1\n", "a.parquet": b""}, "--from jsonl.*--from table"),
     ],
@@ -152,6 +155,13 @@ def test_a_git_lfs_pointer_is_refused_whatever_it_stands_for(folder, tmp_path, n
 def test_many_records_never_become_one_sample_in_silence(folder, tmp_path, files, advice):
     with pytest.warns(UserWarning, match=f"packed unopened, as one sample.*{advice}"):
         shardkit.pack(write_files(folder, files), tmp_path / "out")
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.csv", b"n\n1\n"), ("a.jsonl", b"{}\n")])
+def test_one_file_in_two_formats_is_not_packed_twice_in_silence(folder, tmp_path, name, text):
+    write_files(folder, {name: text, f"{name}.gz": gzip.compress(text)})
+    with pytest.warns(UserWarning, match=f"Both {name} and {name}.gz are packed"):
+        assert shardkit.pack(folder, tmp_path / "out").samples == 2
 
 
 def test_compressed_samples_and_text_are_no_cause_for_that_warning(folder, tmp_path):

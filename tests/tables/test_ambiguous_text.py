@@ -52,6 +52,13 @@ def test_another_delimiter_that_fits_as_well_is_named(tables):
     assert "--delimiter" in tables.warnings
 
 
+@pytest.mark.parametrize("other", ";|\t")
+def test_the_suffix_decides_where_another_delimiter_gives_more_cells(tables, other):
+    text = "a;b;c,d\nx;y;z,w\n".replace(";", other)
+    assert tables.columns(text)["d"] == ["w"]
+    assert "split at commas, as it was" in tables.warnings
+
+
 @pytest.mark.parametrize(
     "texts",
     [
@@ -103,7 +110,7 @@ def test_a_header_may_start_with_a_hash(tables, text, names, warning):
     assert warning in tables.warnings if warning else not tables.warnings
 
 
-@pytest.mark.parametrize("above", ["a,b\nx,y\nz,w\n", "k,1\n", "n\n1\n2\n", "w\n" * 6])
+@pytest.mark.parametrize("above", ["a,b\nx,y\nz,w\n", "k,1\n", "k,v\n", "n\n1\n2\n", "w\n" * 6])
 def test_rows_above_a_wider_header_are_not_left_out_in_silence(tables, above):
     assert len(tables.pack(above + "a,b,c\n" + "1,2,3\n" * 9)) == 9
     assert "If they hold data" in tables.warnings

@@ -10,6 +10,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from shardkit.sources.file_samples import IMAGE_SUFFIXES, NO_SUFFIX_FIELD
+from shardkit.sources.stems import distinct_stems
 
 _SIGNATURES = {
     "jpg": rb"\xff\xd8\xff",
@@ -70,7 +71,9 @@ def suffix_of(data: bytes, path: str | None) -> str:
 
 
 def _class_names(feature: Mapping[str, Any]) -> list[str]:
-    return list(map(str, feature.get("names") or range(feature["num_classes"])))
+    """Two classes with one name, as ImageNet's cranes have, stay two: the second gets `~2`."""
+    names = map(str, feature.get("names") or range(feature["num_classes"]))
+    return distinct_stems(names, (), ())
 
 
 def _is_media(type: pa.DataType) -> bool:

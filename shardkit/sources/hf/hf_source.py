@@ -77,6 +77,8 @@ class HfSource(OrderedSource[HfRowGroup]):
             self._classes = numbering.of_names(found, [*declared, *sorted(found)])
         else:
             self._classes = numbering.of_values(found) if found else numbering.without_labels("hf")
+        if found:
+            request.options.reserve_tags([CLASS_FIELD], "the class's number")
         about = self._classes.about()
         self.about = replace(about, metadata={**about.metadata, "files": [*taken, *stems]})
         _warn_of_splits(files)

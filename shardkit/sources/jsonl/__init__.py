@@ -14,7 +14,7 @@ from shardkit.sources.jsonl.parsing import BadRecord
 from shardkit.sources.jsonl.parts import JsonLayout, JsonPart, first_records, parts_of
 from shardkit.sources.options import PackOptions
 from shardkit.sources.protocols import About, Log, OrderedSource, Request
-from shardkit.sources.stems import distinct_stems
+from shardkit.sources.stems import distinct_stems, warn_of_twins
 from shardkit.sources.text import check_encoding
 
 _LINES_SUFFIXES = with_compressed(".jsonl", ".ndjson", ".jsonlines", ".ldjson", ".jl")
@@ -41,6 +41,8 @@ def open_source(request: Request) -> "JsonRecords":
     options = request.options
     check_encoding(options.encoding)
     files = _select(request.inputs, options.encoding)
+    if request.inputs.folders:
+        warn_of_twins((file.name for file in files), _SUFFIXES)
     old = request.base.source if request.base else {}
     taken = old.get("files", [])
     key_field = options.key_field or (old.get("key_field") if old.get("kind") == "jsonl" else None)

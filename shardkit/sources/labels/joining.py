@@ -106,6 +106,8 @@ class RecordLabels(JoinedLabels):
     def _batches(self, file: InputFile, log: Log) -> Iterator[LabelBatch]:
         if is_json(file):
             return json_batches(file, self._options, log)
+        if file.name.lower().endswith((".xls", ".xlsx", ".ods")):
+            raise InputError(f"{file.url} is a spreadsheet. Save it as CSV, and name that.")
         require("table", "pyarrow", "chardet", purpose=f"Reading {file.url}")
         from shardkit.sources.labels.tables import table_batches
 

@@ -101,6 +101,8 @@ class Labeller:
         return self._source(classes, column.numbers_at(self.kept, classes))
 
     def _source(self, classes: ClassList, numbers: Sequence[int] | None) -> FileSource:
+        if numbers:
+            self._request.options.reserve_tags([CLASS_FIELD], "the class's number")
         about = classes.about([*self.notes, *(self.records.notes if self.records else ())])
         kept = array("q", self.kept.tobytes())
         return FileSource(self._samples, kept, numbers, self.records, self.masks, about)

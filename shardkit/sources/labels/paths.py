@@ -22,7 +22,9 @@ LABEL_SUFFIXES = frozenset(
     {"json", "txt", "xls", "xlsx", *(suffix.rpartition(".")[2] for suffix in RECORD_SUFFIXES)}
 )
 """The last suffix of any file that `may_hold_labels`."""
-_LABEL_WORD = re.compile(r"(label|annot|caption|class|meta|train|val|test)[^/]*\.(json|txt|xlsx?)$")
+_LABEL_WORD = re.compile(
+    r"(label|annot|caption|class|meta|train|val|test)[^/]*\.(json|txt)$|data(set)?\.json$|\.xlsx?$"
+)
 
 
 @dataclass(slots=True)

@@ -47,7 +47,8 @@ def _no_column(table: TableFile, name: str, flag: str) -> InputError:
             f"columns are {first_few(map(repr, table.names), 12)}."
         )
     return InputError(
-        f"{table.file.url}: {problem} If that is a title above the header, remove it."
+        f"{table.file.url}: {problem} If that is a title above the header, remove it. If the "
+        "file has no header, pass --no-header, and its columns are c0, c1 ..."
     )
 
 

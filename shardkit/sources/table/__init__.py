@@ -9,6 +9,7 @@ from shardkit.sources.compressed import with_compressed
 from shardkit.sources.inputs import InputFile, Inputs, is_documentation
 from shardkit.sources.options import PackOptions
 from shardkit.sources.protocols import Request, Source
+from shardkit.sources.stems import warn_of_twins
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 _SUFFIXES = (*with_compressed(".csv", ".tsv", ".tab", ".psv"), *PARQUET_SUFFIXES)
@@ -41,4 +42,7 @@ def _tables(inputs: Inputs) -> list[InputFile]:
             return True
         return not (by_name or is_documentation(file.name) or file.name.endswith(_SPARK_SUMMARIES))
 
-    return inputs.select(is_table, "table")
+    tables = inputs.select(is_table, "table")
+    if inputs.folders:
+        warn_of_twins((file.name for file in tables), _SUFFIXES)
+    return tables

@@ -83,6 +83,12 @@ class FirstRows:
         return self.is_possible and any(count_lines(b"".join(row.cells)) for row in rows)
 
     @property
+    def has_decimal_commas(self) -> bool:
+        """Whether the rows' cells hold commas, and only within numbers."""
+        cells = [cell for line in self.table[1:] for cell in line.cells if b"," in cell]
+        return bool(cells) and self.dialect.delimiter != "," and all(map(_NUMBER.fullmatch, cells))
+
+    @property
     def has_row_names(self) -> bool:
         """Whether each row has one more cell than the header."""
         widths = [len(line.cells) for line in self.table]
@@ -178,11 +184,14 @@ def first_rows(data: bytes, start: int, delimiter: str, has_header: bool) -> Fir
 def best_delimiter(candidates: Sequence[FirstRows], usual: str) -> tuple[FirstRows, list[str]]:
     """Return the candidate that most rows agree with, and the delimiters that do as well."""
     fallback = next(candidate for candidate in candidates if candidate.dialect.delimiter == usual)
-    # The suffix decides, unless another delimiter fits the header and every row as well.
     regular = [each for each in candidates if each.is_regular]
     if fallback.has_quoted_lines or regular == [fallback]:
         return fallback, []
-    candidates = regular if fallback.is_regular else candidates
+    if fallback.is_regular:
+        # The suffix decides, unless its commas are only those of numbers such as 1,5.
+        numeric = (each for each in regular if usual == "," and each.has_decimal_commas)
+        best = next(numeric, fallback)
+        return best, [each.dialect.delimiter for each in regular if each is not best]
     possible = [candidate for candidate in candidates if candidate.is_possible] or [fallback]
     top = max(candidate.score for candidate in possible)
     tied = [candidate for candidate in possible if candidate.score == top]
@@ -190,8 +199,6 @@ def best_delimiter(candidates: Sequence[FirstRows], usual: str) -> tuple[FirstRo
     tabs = tied[0].dialect.delimiter == "\t"
     best = tied[0] if tabs else max(tied, key=lambda candidate: candidate.width)
     rivals = [] if tabs else tied
-    if fallback.is_regular and fallback not in rivals:
-        rivals.append(fallback)
     return best, [candidate.dialect.delimiter for candidate in rivals if candidate is not best]
 
 

@@ -108,7 +108,9 @@ def _left_out_warnings(candidate: FirstRows, url: str) -> Iterator[str]:
     """Warn of lines above the table that may be more than titles and comments."""
     titles = [line for line in candidate.above if not line.is_comment]
     rows = [x for x in titles if not x.reads_as_prose and (x.numbers or len(x.filled) > 1)]
-    is_data = len(rows) > 1 or any(line.numbers and len(line.filled) > 1 for line in rows)
+    # Names of groups of columns leave gaps, which a row of words does not.
+    full = [x for x in rows if len(x.filled) > 1 and (x.numbers or x.filled == x.cells)]
+    is_data = len(rows) > 1 or bool(full)
     if is_data or len(titles) > _MOST_SILENT_TITLES:
         yield (
             f"{url}: {plural(len(titles), 'line')} above line {candidate.table[0].number} "
