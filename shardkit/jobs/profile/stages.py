@@ -10,6 +10,7 @@ import numpy as np
 from torch.utils.data import DataLoader, IterableDataset
 
 from shardkit.format.layout import BlockLayout, Columns, layout_of
+from shardkit.format.manifest import ROWS_LAYOUT
 from shardkit.format.samples import Sample
 from shardkit.jobs.profile.figures import Stage
 from shardkit.reading.torch.tensors import TensorCollator, for_hand_over
@@ -42,7 +43,7 @@ def time_stages(
         a_sample["fetch"] = _time_link(shards, blocks)
     seconds = {stage: each * batch_size for stage, each in a_sample.items()}
     columns = [column[np.arange(batch_size) % len(column)] for column in columns]
-    if layout.batch(columns) is None:
+    if shards.manifest.layout != ROWS_LAYOUT:
         seconds["decode"], samples = _timed(lambda: list(map(decode, layout.samples(columns))))
         seconds["collate"], batch = _timed(lambda: collator.collate(samples))
     else:
