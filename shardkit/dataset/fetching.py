@@ -206,6 +206,10 @@ def fetch_samples(
     else:
         requests = block_requests(catalog, wanted, context)
         tasks += [(each.first_slot, partial(filler.fetch_blocks, each)) for each in requests]
+    last = len(positions) - 1
+    tasks += [
+        (last, partial(catalog.cache_places, s)) for s, left in wanted if left and s.has_places
+    ]
     tasks.sort(key=itemgetter(0))
     fetches = [PendingFetch(slot, context.pool.submit(task)) for slot, task in tasks]
     return PendingWindow(buffer, fetches, context, direct_reads)

@@ -111,6 +111,7 @@ class StoredSamples:
         local = shard.has_places and shard.ranges.locate(shard.blocks, block)
         if local and (placed := placed_block(self.catalog, shard, block, self.fields)):
             return as_dicts([placed.read(local, at)])[0]
+        self.catalog.cache_places(shard)
         keep = partial(self.layout.keep, count=int(shard.blocks.samples[block]))
         return self._recent_blocks.get((number, block), lambda: shard.read_block(block, keep))(at)
 

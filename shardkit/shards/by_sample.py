@@ -31,10 +31,12 @@ class PlacedBlock:
     number: int
     places: tuple[SamplePlaces, ...]
     fields: Fields
+    counters: Counters | None = None
+    """Those of the reader that asked for it, in case the whole block must be read after all."""
 
     def prefetch(self, local: LocalBlock, samples: list[int], counters: Counters) -> None:
         """Have the kernel read these samples now, so that they are in memory at their turn."""
-        blocks, spans = self.shard.blocks, []
+        blocks, spans, self.counters = self.shard.blocks, [], counters
         if self.fields is None and 2 * len(samples) > len(self.places):
             size = int(blocks.raw_bytes[self.number])
             spans, total = [(0, size)], size * len(samples) // len(self.places)
@@ -112,10 +114,10 @@ class PlacedBlock:
         return key, {name: place for name, place in places.items() if name in self.fields}
 
     def _read_with_its_block(self, at: int) -> SampleTuple:
-        count = len(self.places)
-        return self.shard.read_block(
-            self.number, lambda raw: decode_tuples(raw, count, self.fields)[at]
-        )
+        count, numbers = len(self.places), range(self.number, self.number + 1)
+        return self.shard.read_blocks(
+            numbers, lambda _, raw: decode_tuples(raw, count, self.fields)[at], self.counters
+        )[0]
 
 
 def placed_block(

@@ -71,6 +71,11 @@ class Catalog:
 
         return self._places.get(shard.name, load)
 
+    def cache_places(self, shard: ShardReader) -> None:
+        """Call it when blocks are fetched: their next reading needs the places, and no store."""
+        if self.wrappers and shard.has_places:
+            self.places(shard)
+
     def fingerprint(self, selection: bytes = b"", shards: int | None = None) -> str:
         """Name the content, or what it was when the dataset had only its first `shards`."""
         return fingerprint(self.manifest.shards[:shards], selection)

@@ -102,11 +102,12 @@ def test_five_folds_of_two_epochs_fetch_the_dataset_once(tmp_path, cache, bucket
     assert len(shard_files(cache)) == len(list(folder.glob("shard-*")))
 
 
-def test_a_warm_cache_needs_only_the_manifest(remote, cache, proxy):
+@pytest.mark.parametrize("wanted", [EVERYTHING, []])
+def test_a_warm_cache_needs_only_the_manifest(remote, cache, proxy, wanted):
     for _ in range(2):
         proxy.reset()
         ds = shardkit.Dataset(remote, cache_dir=cache)
-        assert read(ds) == EVERYTHING
+        assert numbers_of(ds.__getitems__(wanted)) == wanted
         assert number_of(ds["77"]) == 77
     assert [request.key.rpartition("/")[2] for request in proxy.requests] == ["manifest.json"]
 
