@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 pytest_plugins = [
     "tests.support.cluster",
     "tests.support.publishing",
+    "tests.support.orders",
     "tests.support.s3",
     "tests.support.sftp",
     "tests.support.stores",

@@ -11,6 +11,7 @@ from shardkit.cli import options
 from shardkit.cli.display import print_result, showing_progress
 from shardkit.cli.options import examples
 from shardkit.cli.pictures import picture_path
+from shardkit.errors import UsageError
 from shardkit.extras import require
 from shardkit.storage.opening import StorageOptions
 from shardkit.units import format_size
@@ -41,6 +42,7 @@ _HEADINGS = [
 
 @click.command(epilog=_EXAMPLES, short_help="Say what limits a loader, and what to change.")
 @click.argument("url")
+@click.argument("others", nargs=-1, metavar="")
 @click.option("--workers", metavar="N,N", default="0,2,4", help="The counts of workers to try.")
 @click.option("--batch-size", metavar="N", type=int, help="By default 64, or 4096 rows of a table.")
 @click.option(
@@ -55,6 +57,7 @@ _HEADINGS = [
 @options.as_json
 def profile(
     url: str,
+    others: tuple[str, ...],
     cache_dir: str | None,
     plot: str | None,
     storage_options: StorageOptions,
@@ -64,8 +67,13 @@ def profile(
     """Run a loader over a dataset, and say what limits it and which setting to change.
 
     URL is a local folder, s3://, or any fsspec URL. Fields are decoded by their suffix, as a
-    training script would.
+    training script would. For a mix, buckets or packed rows, read `loader.stats()` in your script.
     """
+    if others:
+        raise UsageError(
+            "A profile times the stored blocks of one dataset, and a mix has none. Profile each "
+            "source, and read `loader.stats()` in the script that mixes them."
+        )
     from shardkit.dataset.dataset import Dataset
     from shardkit.jobs.profile.figures import Settings
 

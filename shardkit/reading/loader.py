@@ -9,12 +9,13 @@ from typing import Any, Literal, NoReturn, Self
 from webdataset import DataPipeline, WebLoader
 
 from shardkit import extras
-from shardkit.errors import InputError, UsageError
+from shardkit.errors import InputError, UsageError, warn
 from shardkit.plan.cursor import Cursor
 from shardkit.reading import stages
 from shardkit.reading.collate import ArrayCollator, BatchMaker
 from shardkit.reading.config import BatchConfig, StreamConfig
 from shardkit.reading.orders.buckets import BucketOrder
+from shardkit.reading.orders.mix import MixOrder
 from shardkit.reading.position import Pass, Position
 from shardkit.reading.reader import BatchReader, Delivery
 from shardkit.reading.stats import Stats
@@ -105,8 +106,8 @@ class Loader(WebLoader):  # type: ignore[misc]
     def dataset(self) -> NoReturn:
         raise AttributeError(
             "A Loader has no `dataset`, and resumes without `skip_first_batches`: save its "
-            "`state_dict()`, and call `load_state_dict`. For Hugging Face's Trainer, do that in "
-            "`get_resumed_dataloader`, as in shardkit's docs/trainers.md."
+            "`state_dict()`, and call `load_state_dict`. For Hugging Face's Trainer, override "
+            "`get_resumed_dataloader` and add the callback, as in shardkit's docs/trainers.md."
         )
 
     def compose(self, *later: Any) -> Self:
@@ -130,8 +131,17 @@ class _EpochSampler:
 
     def set_epoch(self, epoch: int) -> None:
         # Only forwards: a second `fit` counts from 0 again, and must not repeat the first's epochs.
-        if epoch > self._position.upcoming().epoch:
-            self._position.set_epoch(epoch)
+        if epoch <= self._position.upcoming().epoch:
+            return
+        # Lightning opens a pass beforehand only for training, and has read none of it on a resume.
+        opened = self._position.current
+        if opened and not opened.taken and isinstance(self._position.config.order, MixOrder):
+            warn(
+                f"Lightning starts a Mix at epoch {epoch} without its checkpoint, so the sources "
+                "go on as if they had always had these weights. If they have not, samples are "
+                "repeated and skipped. The callback in shardkit's docs/trainers.md is exact."
+            )
+        self._position.set_epoch(epoch)
 
 
 class _Steps:

@@ -149,8 +149,12 @@ class Position:
                     "arrived. Use shardkit.Loader, and call its `state_dict`."
                 )
         if worker and self.current:
-            own = {**self._describe(worker), "taken": self.current.taken}
-            return {**self.config.order.save(self.current.plan.cursor), "worker": own}
+            state = self.config.order.save(self.current.plan.cursor)
+            own: checkpoint.State = {**self._describe(worker), "taken": self.current.taken}
+            # The end of a dataset's epoch outlasts an append. A mix's places follow its weights.
+            if self.current.unread or "sources" in state:
+                own["fingerprint"] = self.config.order.fingerprint()
+            return {**state, "worker": own}
         return self.config.order.save(self.current.cursor if self.current else upcoming)
 
     def load(self, state: Mapping[str, Any], worker: Worker | None = None) -> None:
@@ -164,6 +168,11 @@ class Position:
             raise CheckpointError(
                 f"This is the checkpoint of one worker, {state['worker']}, and fits only that "
                 "worker. To change the number of ranks or workers, use shardkit.Loader throughout."
+            )
+        if state["worker"].get("fingerprint") not in (None, self.config.order.fingerprint()):
+            raise CheckpointError(
+                f"The samples or weights of {self.config.order.name} have changed since this "
+                "checkpoint of one worker, which cannot follow that. Use shardkit.Loader."
             )
         self._resumed = self.plan(cursor, worker)
         self._resumed.taken = checkpoint.number(state["worker"], "taken")

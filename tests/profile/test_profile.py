@@ -14,6 +14,7 @@ from shardkit.cli.app import app
 from shardkit.errors import ShardkitWarning
 from tests.support.command import run
 from tests.support.numbered import write_numbered
+from tests.support.orders import KINDS, loader_of
 from tools.fault_proxy import Link
 
 
@@ -109,3 +110,18 @@ def test_wrong_options_are_refused_before_any_work(tmp_path, option):
 
 def test_the_command_refuses_a_folder_that_is_no_dataset(tmp_path):
     assert "holds no dataset" in run("profile", tmp_path, status=1).stderr
+
+
+def test_a_mix_is_refused_and_its_sources_can_be_profiled(documents):
+    with pytest.raises(shardkit.InputError, match=r"a mix.*loader\.stats"):
+        profile(documents, documents)
+    assert "Verdict" in profile(documents, "--workers", "0")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_stats_cover_what_the_command_cannot(documents, kind):
+    loader = loader_of(kind, documents)
+    sizes, stats = list(map(len, loader)), loader.stats()
+    assert (stats["batches"], stats["samples"]) == (len(loader), sum(sizes))
+    for name in ("bytes_per_second", "fetched_bytes", "decode_seconds", "collate_seconds"):
+        assert stats[name] > 0, name

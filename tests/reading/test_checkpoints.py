@@ -216,6 +216,31 @@ def test_torchdata_saves_each_worker(folder, workers, persistent, steps):
     assert seen == expected
 
 
+@pytest.mark.parametrize("mixed", [False, True])
+def test_a_workers_checkpoint_refuses_an_append_or_new_weights(tmp_path, mixed):
+    def make(weight=1):
+        data = shardkit.Dataset(tmp_path)
+        mix = shardkit.Mix({"a": data[:6], "b": data[6:]}, weights={"a": 1, "b": weight})
+        stream = shardkit.Stream(mix if mixed else data)
+        return StatefulDataLoader(stream, 2, num_workers=1, collate_fn=numbers_of)
+
+    write_numbered(tmp_path, [12])
+    stopped, same = make(), make()
+    batches = iter(stopped)
+    next(batches)
+    same.load_state_dict(state := stopped.state_dict())
+    assert list(same) == list(batches)
+    if not mixed:
+        write_numbered(tmp_path, [4], append=True)
+        longer = make()
+        longer.load_state_dict(stopped.state_dict())
+        assert sorted(flat(longer)) == list(range(16))
+    changed = make(weight=3)
+    changed.load_state_dict(state)
+    with pytest.raises(shardkit.CheckpointError, match="samples or weights"):
+        list(changed)
+
+
 @pytest.mark.parametrize("samples", [sum(SHARDS), None])
 def test_a_stream_saved_at_the_end_of_a_loop_resumes_with_the_next_epoch(folder, samples):
     stream, resumed = (shardkit.Stream(folder, **OPTIONS) for _ in range(2))

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import warnings
+from collections import Counter
 from itertools import islice
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from torch.utils.data import DataLoader
 
 import shardkit
 from tests.support.numbered import flat, numbers_of, write_numbered
+from tests.support.orders import KINDS, loader_of
 from tests.support.ranks import Layout, loaders, train
 from tests.support.warm import Job, on_ranks
 from tools.loopback import HOST, free_port
@@ -156,3 +158,51 @@ def test_torch_distributed_checkpoint_keeps_every_kind_of_position(dataset_of, t
     stream.get_batch(9)
     [resumed] = carry(stream, shardkit.Stream(folder))
     assert resumed.get_batch(200) == stream.get_batch(200)
+
+
+def save_every_kind(documents, output):
+    import torch.distributed.checkpoint as dcp
+
+    seen = {}
+    for kind in KINDS:
+        loader = loader_of(kind, documents)
+        first_epoch = flat(loader)
+        seen[kind] = first_epoch, flat(islice(loader, 1))
+        dcp.save({"data": loader}, checkpoint_id=output / kind)
+    return seen
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_torchs_checkpoint_takes_mixes_buckets_and_rows_to_other_ranks(documents, tmp_path):
+    import torch.distributed.checkpoint as dcp
+
+    ranks = on_ranks(2, save_every_kind, documents, tmp_path)
+    for kind in KINDS:
+        plain, resumed = loader_of(kind, documents), loader_of(kind, documents)
+        dcp.load({"data": resumed}, checkpoint_id=tmp_path / kind)
+        seen = flat(flat(rank[kind] for rank in ranks)) + flat(resumed)
+        assert len(seen) == len(whole := flat(plain) + flat(plain)), kind
+        counts = Counter(seen)
+        if kind.startswith("mix"):  # Other lanes take other samples of a pass that is not over.
+            assert sorted(counts.values()) == sorted(Counter(whole).values()), kind
+        else:
+            assert counts == Counter(whole), kind
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled", "ignore:Detected an existing")
+@pytest.mark.parametrize("kind", KINDS)
+def test_flattened_keys_depend_on_neither_position_nor_sources(documents, tmp_path, kind):
+    import torch.distributed.checkpoint as dcp
+
+    def keys(loader):
+        dcp.save({"data": loader}, checkpoint_id=tmp_path)
+        return set(dcp.FileSystemReader(tmp_path).read_metadata().state_dict_metadata)
+
+    loader = loader_of(kind, documents)
+    first = keys(loader)
+    assert all(keys(loader) == first for _ in range(2) for _ in loader)
+    if kind.startswith("mix"):
+        other = shardkit.Loader(shardkit.Stream(shardkit.Mix(dict.fromkeys("xyz", documents))))
+        other.load_state_dict(loader.state_dict())
+        next(iter(other))
+        assert keys(other) == first

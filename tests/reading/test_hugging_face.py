@@ -1,11 +1,14 @@
 """The Trainer and Accelerate. Both keep global state, so each test has processes of its own."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch.utils.data import DataLoader
 
 import shardkit
 from tests.support.numbered import flat, number_of, numbers_of
+from tests.support.orders import KINDS, first_tokens, loader_of, with_new_weights
 from tests.support.pages import class_from
 from tests.support.warm import on_ranks
 
@@ -38,12 +41,11 @@ def new_trainer(folder, output, recipe=True, **options):
         del trainer.get_resumed_dataloader
     arguments = transformers.TrainingArguments(
         output,
-        num_train_epochs=3,
         per_device_train_batch_size=4,
         remove_unused_columns=False,
         use_cpu=True,
         disable_tqdm=True,
-        **options,
+        **{"num_train_epochs": 3, **options},
     )
     dataset = shardkit.Dataset(folder)
     return trainer(Recorder(), arguments, collate, dataset, callbacks=[state()] * recipe)
@@ -71,6 +73,7 @@ def resume_from_each_checkpoint(folder, output, options):
         ({"save_steps": 1}, list(range(1, 10))),
         ({"save_strategy": "epoch"}, [3, 6, 9]),
         ({"save_steps": 1, "gradient_accumulation_steps": 2}, [2, 3, 5, 6, 8, 9]),
+        ({"save_steps": 4, "ignore_data_skip": True}, [4, 8, 9]),
         ({"save_steps": 4, "restore_callback_states_from_checkpoint": True}, [4, 8, 9]),
     ],
     ids=str,
@@ -91,6 +94,46 @@ def test_without_the_recipe_a_resume_is_exact_or_refused(dataset_of, tmp_path):
     )
     assert [resumed[step] for step in (2, 4)] == [unbroken[2:], unbroken[4:]]
     assert all("get_resumed_dataloader" in resumed[step] for step in (1, 3, 5))
+
+
+def as_labels(samples):
+    return {"labels": torch.tensor(first_tokens(samples))}
+
+
+def train_on(kind, documents, output, checkpoint=None, **mixing):
+    loader = loader_of(kind, documents, as_labels, **mixing)
+    saving = {"save_strategy": "no"} if checkpoint else {"save_steps": 1}
+    trainer = new_trainer(documents, output, num_train_epochs=2, **saving)
+    trainer.get_train_dataloader = lambda: loader
+    trainer.train(checkpoint and str(output / f"checkpoint-{checkpoint}"))
+    return trainer.model.batches
+
+
+def resume_every_kind(documents, output):
+    for kind in KINDS:
+        plain = loader_of(kind, documents)
+        unbroken = train_on(kind, documents, output / kind)
+        assert unbroken == list(plain) + list(plain), kind
+        done = len(plain) + 1
+        assert train_on(kind, documents, output / kind, done) == unbroken[done:], kind
+    for done in (4, 6):
+        resumed = train_on("mix", documents, output / "mix", done, weights=(1, 3))
+        assert resumed == with_new_weights(documents, done, (1, 3), epochs=2), done
+
+
+def test_the_recipe_resumes_mixes_buckets_and_rows_and_takes_new_weights(documents, tmp_path):
+    on_ranks(1, resume_every_kind, documents, tmp_path)
+
+
+def predict_rows_and_a_mix(documents, output):
+    rows, trainer = shardkit.Dataset(documents).sequences(4), new_trainer(documents, output)
+    trainer.data_collator = as_labels
+    for data in (rows, shardkit.Mix({"a": rows[:4], "b": rows[4:]})):
+        assert sorted(trainer.predict(data).label_ids) == sorted(first_tokens(rows))
+
+
+def test_rows_and_a_mix_are_predicted_once_each(documents, tmp_path):
+    on_ranks(2, predict_rows_and_a_mix, documents, tmp_path)
 
 
 def numbers_or_refusal(read):
@@ -123,12 +166,11 @@ def test_a_stream_that_would_be_split_twice_is_refused_with_a_remedy(dataset_of,
         assert remedied == [list(range(30))] * 2
 
 
-def save_and_load_with_accelerate(folder, output):
+def save_and_load_with_accelerate(new_loader, output):
     from accelerate import Accelerator
 
     def new():
-        loader = shardkit.Loader(shardkit.Stream(folder), 4, collate_fn=numbers_of)
-        accelerator = Accelerator(cpu=True)
+        loader, accelerator = new_loader(), Accelerator(cpu=True)
         assert accelerator.prepare(loader) is loader
         accelerator.register_for_checkpointing(loader)
         return accelerator, loader
@@ -146,6 +188,14 @@ def save_and_load_with_accelerate(folder, output):
     return flat(unbroken)
 
 
-def test_accelerate_resumes_a_registered_loader_from_every_step(dataset_of, tmp_path):
-    seen = on_ranks(2, save_and_load_with_accelerate, dataset_of(19), tmp_path)
+def accelerate_every_kind(folder, documents, output):
+    for kind in KINDS:
+        assert save_and_load_with_accelerate(partial(loader_of, kind, documents), output / kind)
+    return save_and_load_with_accelerate(
+        lambda: shardkit.Loader(shardkit.Stream(folder), 4, collate_fn=numbers_of), output
+    )
+
+
+def test_accelerate_resumes_a_registered_loader_from_every_step(dataset_of, documents, tmp_path):
+    seen = on_ranks(2, accelerate_every_kind, dataset_of(19), documents, tmp_path)
     assert sorted(flat(seen)) == sorted([*range(19)] * 2)

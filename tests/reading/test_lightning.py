@@ -1,5 +1,6 @@
 """Each way in which Lightning saves, resumed and held against the unbroken run."""
 
+import warnings
 from itertools import islice
 
 import lightning
@@ -9,6 +10,7 @@ from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, OnException
 
 import shardkit
 from tests.support.numbered import flat, numbers_of
+from tests.support.orders import KINDS, loader_of, with_new_weights
 from tests.support.pages import class_from
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -169,3 +171,62 @@ def test_fabric_saves_and_loads_a_loader(new_loader, epochs, tmp_path):
     fabric.save(tmp_path / "saved", {"loader": first})
     fabric.load(tmp_path / "saved", {"loader": second})
     assert seen + list(second) + list(second) == flat(epochs)
+
+
+def test_the_recipe_repeats_a_step_during_which_it_was_saved(new_loader, epochs, tmp_path):
+    """As Lightning's handler of SLURM's signal does."""
+
+    class Saver(lightning.Callback):
+        def on_before_backward(self, trainer, *_):
+            trainer.save_checkpoint(tmp_path / str(trainer.global_step))
+
+    loader = new_loader()
+    new_trainer(LoaderState(loader), Saver()).fit(Recorder(), loader)
+    for done in (STEPS, STEPS + 2, 2 * STEPS - 1):
+        model, loader = Recorder(), new_loader()
+        new_trainer(LoaderState(loader)).fit(model, loader, ckpt_path=tmp_path / str(done))
+        assert model.batches == flat(epochs)[done:], done
+
+
+def trained(loader, checkpoint=None, *callbacks, recipe=False):
+    model, trainer = Recorder(), new_trainer(*callbacks, *[LoaderState(loader)] * recipe)
+    trainer.fit(model, loader, ckpt_path=checkpoint)
+    return model.batches
+
+
+def savers(folder):
+    """They save each step as `step=N`, and each epoch's end as `end-step=N`."""
+    return (
+        ModelCheckpoint(folder, "{step}", every_n_train_steps=1, save_top_k=-1),
+        ModelCheckpoint(folder, "end-{step}", save_top_k=-1),
+    )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_mixes_buckets_and_rows_resume_with_no_callback(documents, tmp_path, kind):
+    plain = loader_of(kind, documents)
+    unbroken, steps = trained(loader_of(kind, documents), None, *savers(tmp_path)), len(plain)
+    assert unbroken == flat(plain for _ in range(EPOCHS))
+    for name, done in [("end-step", steps), ("step", steps + 1)]:
+        resumed = trained(loader_of(kind, documents), tmp_path / f"{name}={done}.ckpt")
+        assert resumed == unbroken[done:]
+
+
+@pytest.mark.parametrize("recipe", [False, True])
+def test_a_mix_takes_new_weights_exactly_or_with_a_warning(documents, tmp_path, recipe):
+    trained(loader_of("mix", documents), None, *savers(tmp_path), recipe=recipe)
+    for name, done in [("end-step", 4), ("step", 4), ("step", 6)]:
+        loader = loader_of("mix", documents, weights=(1, 3))
+        with warnings.catch_warnings(record=True, action="always") as heard:
+            resumed = trained(loader, tmp_path / f"{name}={done}.ckpt", recipe=recipe)
+        warned = any("docs/trainers.md" in str(each.message) for each in heard)
+        assert warned == (name == "end-step" and not recipe)
+        assert warned or resumed == with_new_weights(documents, done, (1, 3), EPOCHS)
+
+
+def test_a_mix_that_was_not_resumed_gets_no_such_warning(documents):
+    trainer = new_trainer(limit_train_batches=1, check_val_every_n_epoch=2)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*docs/trainers.md")
+        trainer.fit(Recorder(), loader_of("mix", documents), loader_of("mix", documents))
+    assert trainer.global_step == EPOCHS
