@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from shardkit.plan.batches import Batches, BatchLayout
-from shardkit.plan.sequence import Numbers
+from shardkit.plan.sequence import FAR_EPOCHS, Numbers
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +38,10 @@ class Cursor:
 
     def next_epoch(self) -> Self:
         return self.start_of(self.epoch + 1)
+
+    def far_epoch(self, repetition: int) -> int:
+        """Return the epoch whose order a later repetition of an endless pass takes."""
+        return self.epoch + repetition * FAR_EPOCHS
 
     def continued(self, layout: BatchLayout, ranks: int) -> Self:
         """Return the cursor to read on from: in the same stretch if possible, else in a new one."""

@@ -19,6 +19,7 @@ from shardkit.plan.passes import Deal, Piece, UnreadSamples
 from shardkit.plan.sequence import FAR_EPOCHS, Numbers, ShuffleConfig
 from shardkit.shuffling import random_bits
 
+MOST_SAMPLES = 2**62
 _EPOCHS_AT_ONCE = 16
 
 
@@ -59,6 +60,10 @@ class MixCursor(Cursor):
         if len(kept) > 1 and kept[-1].epoch > kept[-2].epoch and kept[-1].has_settings_of(kept[-2]):
             kept.pop()
         return type(self)(epoch, (), tuple(kept))
+
+    def far_epoch(self, repetition: int) -> int:
+        """They follow each other, so that the sources' passes carry on across them."""
+        return (self.epoch + 1) * FAR_EPOCHS + self.epoch + repetition
 
     def continued_with(self, shares: Shares, layout: BatchLayout, ranks: int) -> Self:
         new = MixStretch(layout, 0, self.epoch, shares)
@@ -144,7 +149,8 @@ class MixPlan:
             shares = stretch.shares
             # Another layout alone keeps the epoch's quotas.
             if shares != before:
-                quotas = shares.quotas(max(0, shares.samples - read), seed, stretch.epoch)
+                epoch = stretch.epoch % FAR_EPOCHS
+                quotas = shares.quotas(max(0, shares.samples - read), seed, epoch)
             dealing = _Dealing(seed, stretch, quotas)
             if following is None:
                 break

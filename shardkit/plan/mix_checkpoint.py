@@ -10,7 +10,7 @@ from typing import Any
 from shardkit.errors import CheckpointError
 from shardkit.plan import ORDER_VERSION, checkpoint
 from shardkit.plan.checkpoint import Fingerprinted, State, entry, malformed
-from shardkit.plan.mix import MixCursor, MixPlan, MixStretch, Shares
+from shardkit.plan.mix import MOST_SAMPLES, MixCursor, MixPlan, MixStretch, Shares
 from shardkit.plan.sequence import ShuffleConfig
 
 
@@ -87,7 +87,7 @@ def _shares(
     counts = [samples, *weights]
     if len(numbers) != len(weights) or not all(type(n) is int and n >= 0 for n in counts):
         raise ValueError("expected a weight for each source")
-    if not (0 < samples < 2**62 and any(weights)):
+    if not (0 < samples < MOST_SAMPLES and any(weights)):
         raise ValueError("expected samples and weights")
     named = tuple(number if number < 0 else names[number] for number in numbers)
     return Shares(samples, named, tuple(weights))

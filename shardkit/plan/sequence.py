@@ -25,7 +25,7 @@ LEAST_SAMPLE_BYTES = 128
 """What shuffling costs a sample. Counting it keeps a narrow table's windows in bounds."""
 
 FAR_EPOCHS = 2**32
-"""From one order of an endless pass to the next, so that none is that of a real epoch."""
+"""The stride of the orders of an endless pass, so that none is that of a real epoch."""
 
 _FIRST_WINDOW_SHARES = (8, 4, 2)
 

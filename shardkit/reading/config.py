@@ -8,6 +8,7 @@ from shardkit.plan.batches import BatchLayout
 from shardkit.plan.cursor import Cursor
 from shardkit.reading.orders.protocol import Order
 from shardkit.reading.ranks import RankFinder
+from shardkit.units import plural
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +43,8 @@ class StreamConfig:
             and not order.plan(order.continued(order.start, layout, ranks)).batches.count
         ):
             raise InputError(
-                f"drop_last leaves no step: there are {len(order):,} samples, and a step takes "
-                f"{layout.world_size} x {batching.size:,}. Use a smaller batch_size, or "
-                "drop_last=False."
+                f"drop_last leaves no step: {len(order):,} samples do not fill "
+                f"{plural(layout.world_size, 'batch', 'batches')}. Use a smaller batch_size or "
+                "budget, or drop_last=False."
             )
         return order.continued(cursor, layout, ranks)

@@ -16,7 +16,7 @@ from shardkit.dataset.view import OutOfRangeError, View
 from shardkit.errors import InputError, ShardkitError, UsageError
 from shardkit.format.samples import Sample
 from shardkit.plan.interleave import kind_at
-from shardkit.plan.mix import Shares
+from shardkit.plan.mix import MOST_SAMPLES, Shares
 from shardkit.shards.cache.ranges import share_caches
 from shardkit.threads import ThreadPool
 from shardkit.units import listed, plural, whole_number
@@ -53,6 +53,8 @@ class Mix:
         count = (
             sum(sizes.values()) if samples is None else whole_number(samples, "samples", least=1)
         )
+        if count >= MOST_SAMPLES:
+            raise UsageError(f"samples is {count:,}, expected fewer than {MOST_SAMPLES:,}.")
         whole = _whole_weights(names, sizes if weights is None else weights)
         self._shares = Shares(count, tuple(names), whole)
         self._ends = list(accumulate(self._shares.quotas(count).tolist(), initial=0))
@@ -65,6 +67,8 @@ class Mix:
 
     def __getitem__(self, index: SupportsIndex) -> Sample:
         """Return a sample of an unshuffled epoch, which is what `pack` takes."""
+        if isinstance(index, slice):
+            raise UsageError("A Mix has no slices. Give it fewer `samples`, or slice its sources.")
         if not -len(self) <= (number := operator.index(index)) < len(self):
             raise OutOfRangeError(f"There is no sample {number:,} in a mix of {len(self):,}.")
         source, at = kind_at(self._ends, number % len(self), 0)

@@ -3,12 +3,11 @@
 import os
 import sys
 from collections.abc import Generator, Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from shardkit.errors import InputError
 from shardkit.plan.cursor import Cursor
-from shardkit.plan.sequence import FAR_EPOCHS
 from shardkit.reading.config import BatchConfig, StreamConfig
 from shardkit.reading.position import Pass, Position
 from shardkit.reading.reader import BatchReader
@@ -48,9 +47,10 @@ class SampleSource:
         How far an endless pass gets differs by worker and rank, so it must have no bearing on
         the next pass. It uses up one epoch, and takes its further orders from far-off ones.
         """
-        epochs, stride = (1, FAR_EPOCHS) if times == sys.maxsize else (times, 1)
-        first = self.position.claim_epochs(epochs, worker)
-        starts = (first.start_of(first.epoch + n * stride) if n else first for n in range(times))
+        is_endless = times == sys.maxsize
+        first = self.position.claim_epochs(1 if is_endless else times, worker)
+        later = (first.far_epoch(n) if is_endless else first.epoch + n for n in range(1, times))
+        starts = chain([first][:times], map(first.start_of, later))
         return (self._read(self.position.begin(start, worker)) for start in starts)
 
     def draw(self, count: int, stages: Stages) -> tuple[list[Any], bool]:

@@ -193,6 +193,8 @@ def source_of(stream: Stream) -> SampleSource:
 def _order_of(data: Dataset | Mix | str | os.PathLike[str], shuffle: ShuffleConfig) -> Order:
     if isinstance(data, Mix):
         return MixOrder(data, shuffle)
+    if isinstance(data, Mapping | list | tuple):
+        raise UsageError(f"Stream got a {type(data).__name__}. Join several datasets with a Mix.")
     view = view_of(data if isinstance(data, Dataset) else Dataset(data))
     if not len(view):
         raise InputError(f"There is no sample to stream from {view.url}.")

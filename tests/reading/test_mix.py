@@ -270,7 +270,27 @@ def test_a_stream_a_stock_loader_and_draws_give_the_same_epochs(pair):
     drawn.get_batch(23)
     on_stream.load_state_dict(drawn.state_dict())
     assert flat(loader) == expected[23:53]
-    assert len(list(islice(stream(a=1, b=1).repeat(), 100))) == 100
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_an_endless_pass_goes_on_through_its_sources(dataset, shuffle):
+    sources = {"a": dataset[:40], "b": dataset[40:]}
+    mix = shardkit.Mix(sources, weights={"a": 1, "b": 1}, samples=7)
+    stream = shardkit.Stream(mix, shuffle=shuffle).repeat()
+    first, second = (labelled(islice(stream, 7 * 30))[7:] for _ in range(2))
+    for samples in (first, second):
+        for name, source in sources.items():
+            counts = Counter(number for each, number in samples if each == name)
+            assert len(counts) == len(source)
+            assert max(counts.values()) - min(counts.values()) <= 2  # Both ends lie inside a pass.
+    assert not shuffle or set(first[7:14]) != set(second[:7])
+
+
+def test_what_is_no_mix_or_what_a_mix_lacks_is_named(pair):
+    with pytest.raises(shardkit.InputError, match="with a Mix"):
+        shardkit.Stream(pair)
+    with pytest.raises(shardkit.InputError, match="fewer `samples`"):
+        shardkit.Mix(pair)[:5]
 
 
 def test_padding_filters_and_damage_keep_ranks_level(pair, tmp_path):
@@ -365,6 +385,7 @@ def test_sources_that_are_ragged_themselves_become_lists(tmp_path):
         ({"weights": {"a": 0, "b": 0}}, "all 0"),
         ({"weights": [1, 1]}, "dict"),
         ({"samples": 0}, "samples"),
+        ({"samples": 2**63}, "samples"),
     ],
 )
 def test_bad_options_are_named(pair, options, message):
