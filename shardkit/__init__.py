@@ -23,7 +23,7 @@ if _TYPE_CHECKING:
     from shardkit.reading.mix import Mix
     from shardkit.reading.stream import Stream
     from shardkit.reading.urls import urls
-    from shardkit.transfer.upload import upload
+    from shardkit.transfer.upload import copy, upload
     from shardkit.transfer.verify import verify
 
 __version__ = "0.1.0"
@@ -39,6 +39,7 @@ __all__ = [
     "StorageError",
     "Stream",
     "Writer",
+    "copy",
     "pack",
     "precompute",
     "upload",
@@ -53,6 +54,7 @@ _HOMES = {
     "Mix": "reading.mix",
     "Stream": "reading.stream",
     "Writer": "packing.writer",
+    "copy": "transfer.upload",
     "pack": "packing.pack",
     "precompute": "jobs.precompute.build",
     "upload": "transfer.upload",

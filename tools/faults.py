@@ -197,7 +197,8 @@ class OpaqueETags(Fault):
             else value
             for name, value in reply.headers.items()
         }
-        body = _disguised(reply.body) if request.operation == "list_parts" else reply.body
+        has_etags = request.operation in ("list_parts", "complete")
+        body = _disguised(reply.body) if has_etags else reply.body
         return replace(reply, headers=headers, body=body)
 
 

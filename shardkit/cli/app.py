@@ -22,6 +22,7 @@ _EXAMPLES = examples(
     commands=[
         pack.pack,
         upload.upload,
+        upload.copy,
         verify.verify,
         recover.recover,
         info.info,

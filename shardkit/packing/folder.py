@@ -12,9 +12,9 @@ from shardkit.format.manifest import ShardEntry
 from shardkit.format.publish_state import NewFile
 from shardkit.storage.local import sync_folder
 from shardkit.storage.store import Store
-from shardkit.transfer.inventory import SourceFile
 from shardkit.transfer.publish.fence import Fence
 from shardkit.transfer.sender import send_shard
+from shardkit.transfer.source_file import SourceFile
 from shardkit.units import MiB
 
 _FLUSH_BYTES = 16 * MiB

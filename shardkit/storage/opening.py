@@ -47,9 +47,7 @@ _ANY_OTHER = _Backend("fsspec_stores.generic", "FsspecStore")
 def open_store(url: Url, storage_options: StorageOptions = None) -> Store:
     """Return the store for the folder or prefix `url`. This sends no request."""
     text, scheme = _parse_location(url)
-    if not isinstance(storage_options, Mapping | None):
-        raise UsageError(f"storage_options is a {type(storage_options).__name__}, expected a dict.")
-    options = dict(storage_options or {})
+    options = checked_options(storage_options)
     if not isinstance(options.get("anon"), int | None):  # The text "False" would count as true.
         raise UsageError("The storage option anon takes true or false.")
     if scheme in (None, "file"):
@@ -62,6 +60,12 @@ def open_store(url: Url, storage_options: StorageOptions = None) -> Store:
     module = import_module(f"shardkit.storage.{backend.module}")
     store: Store = getattr(module, backend.class_name)(text, options)
     return store
+
+
+def checked_options(storage_options: StorageOptions) -> dict[str, Any]:
+    if not isinstance(storage_options, Mapping | None):
+        raise UsageError(f"storage_options is a {type(storage_options).__name__}, expected a dict.")
+    return dict(storage_options or {})
 
 
 def open_object(url: Url, storage_options: StorageOptions = None) -> tuple[Store, str]:

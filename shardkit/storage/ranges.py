@@ -10,6 +10,7 @@ from shardkit.storage.retry import TransientError
 from shardkit.units import MiB
 
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+|\*)")
+_MD5_ETAG = re.compile(r"[0-9a-f]{32}(-[1-9][0-9]{0,4})?")
 _PIECE_BYTES = 4 * MiB
 
 
@@ -28,6 +29,13 @@ def total_size(reply: Reply) -> int | None:
     stated = reply.headers.get("content-range") or reply.headers.get("content-length") or ""
     size = stated.rpartition("/")[2]
     return int(size) if size.isdecimal() else None
+
+
+def md5_in_etag(headers: Mapping[str, str] | Message) -> str | None:
+    """Return the ETag of a reply from S3, unless it is clear that no MD5 went into it."""
+    etag = (headers.get("etag") or "").strip('"').lower()
+    is_under_kms = (headers.get("x-amz-server-side-encryption") or "").startswith("aws:kms")
+    return etag if _MD5_ETAG.fullmatch(etag) and not is_under_kms else None
 
 
 def fill(reply: Reply, offset: int, buffer: memoryview) -> int:

@@ -26,6 +26,8 @@ class ObjectInfo:
     """The digest that the uploader declared, where the store keeps one."""
     version: str | None = field(default=None, compare=False)
     """Changes when the object is written again: its ETag or its time, where the store has one."""
+    md5: str | None = field(default=None, compare=False)
+    """What the store has computed, if it looks like an MD5. S3 adds `-N` after N parts."""
 
 
 class Store(ABC):
@@ -55,6 +57,10 @@ class Store(ABC):
     def is_folder(self, name: str) -> bool:
         """Return whether `name` is a folder, or a prefix that holds objects."""
         return any(found.name.startswith(name and name + "/") for found in self.list())
+
+    def first_part_bytes(self, name: str) -> int | None:
+        """Return the size of the parts that an object was uploaded in, where the store tells."""
+        return None
 
     @abstractmethod
     def read_into(self, name: str, offset: int, buffer: memoryview) -> int:

@@ -21,7 +21,8 @@ class PlannedUpload:
     """The upload that would be made if there were none."""
 
     plan: PartPlan
-    md5: Callable[[Span], bytes]
+    md5: Callable[[Span], bytes] | None
+    """None for content that can be read only in order."""
 
 
 def is_md5(etag: str, md5: bytes) -> bool:
@@ -37,18 +38,26 @@ def plan_behind(held: Sequence[HeldPart], wanted: PartPlan) -> PartPlan | None:
     return next((plan for plan in plans if plan.is_allowed and _fits(held, plan)), None)
 
 
+def plan_behind_stream(held: Sequence[HeldPart], wanted: PartPlan) -> PartPlan:
+    """Do the same for content whose size may not be known, so that any part could be the last."""
+    plan = PartPlan(wanted.file_bytes, max(part.size for part in held))
+    return plan if plan.is_allowed else wanted
+
+
 def claim_by_parts(held: Sequence[HeldPart], wanted: PlannedUpload) -> Claim:
     """Judge an upload to our file's name that the journal does not list."""
     plan = plan_behind(held, wanted.plan)
-    if plan and held:
+    has_our_size = any(part.size == wanted.plan.part_bytes for part in held)
+    if not wanted.md5 and has_our_size:
+        return Claim.RESUMABLE  # Each part is compared when its turn comes.
+    if plan and held and wanted.md5:
         numbers = {part.number for part in held}
         right = {p.number for p in held if is_md5(p.etag, wanted.md5(plan.span(p.number)))}
         if right:
             # One wrong part means that the digest given at its start is another file's too.
             return Claim.RESUMABLE if right == numbers else Claim.STALE
     # A kill just after Create leaves one with no parts, which nothing can tell from another's.
-    cut_like_ours = plan == wanted.plan or any(p.size == wanted.plan.part_bytes for p in held)
-    return Claim.STALE if cut_like_ours else Claim.FOREIGN
+    return Claim.STALE if plan == wanted.plan or has_our_size else Claim.FOREIGN
 
 
 def _fits(held: Sequence[HeldPart], plan: PartPlan) -> bool:

@@ -4,13 +4,13 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from shardkit.errors import InputError
+from shardkit.errors import CorruptDataError, InputError, StorageError
 from shardkit.format.manifest import MANIFEST_NAME, Manifest
 from shardkit.format.publish_state import NewFile
 from shardkit.progress import Progress
 from shardkit.shards.manifest import StoredManifest
 from shardkit.storage.store import MissingObjectError
-from shardkit.transfer.inventory import SourceDataset, SourceFile
+from shardkit.transfer.inventory import SourceDataset
 from shardkit.transfer.options import UploadOptions
 from shardkit.transfer.publish.changes import listed_names
 from shardkit.transfer.publish.local_lock import is_at_rest
@@ -18,6 +18,7 @@ from shardkit.transfer.publish.location import Location
 from shardkit.transfer.publish.publication import Publication
 from shardkit.transfer.publish.state_file import state_at
 from shardkit.transfer.sender import Sender, SentFile
+from shardkit.transfer.source_file import SourceFile
 from shardkit.units import plural
 
 _TAR_HEADER_BYTES = 512
@@ -63,12 +64,17 @@ class DatasetSender:
         is_settled = self._expected.is_same and is_at_rest(self._location)
         if is_settled and (skipped := self._sender.skip_all(shards)):
             return skipped, False
-        with Publication(self._location, "upload", progress) as publication:
+        with Publication(self._location, self._options.command, progress) as publication:
             difference = self._compare(publication.current)
             files = self._new_files(difference)
             stored = self._stored(files)
             publication.begin()
-            sent = self._sender.send_all(stored, difference.published, publication.fence)
+            try:
+                sent = self._sender.send_all(stored, difference.published, publication.fence)
+            except CorruptDataError:
+                if replaced := self.dataset.replacement():
+                    raise StorageError(replaced) from None
+                raise
             if difference.is_same:
                 publication.tidy()
             else:
@@ -119,7 +125,7 @@ class DatasetSender:
             if header[257:262] == b"ustar" and not _has_our_owner_and_time(header):
                 raise InputError(
                     f"{self._location.store.url}/{shard.name} is a tar that shardkit did not "
-                    "write. Replace it with --overwrite, or upload elsewhere."
+                    "write. Replace it with --overwrite, or send it elsewhere."
                 )
 
     def _is_repair(self) -> bool:
@@ -146,8 +152,10 @@ def replace_dataset(
     files: Sequence[SourceFile], location: Location, sender: Sender, progress: Progress
 ) -> list[SentFile]:
     """Put plain files in the place of a dataset's own, which ends that dataset."""
-    snapshots = [sender.snapshot(file) for file in files]
-    new = [NewFile(each.name, each.size, each.sha256, staged=True) for each in snapshots]
+    new = []
+    for content in map(sender.content, files):
+        sha256 = content.digest()  # That of a compressed file settles its size.
+        new.append(NewFile(content.name, content.size, sha256, staged=True))
     pairs = zip(files, new, strict=True)
     staged = [replace(file, name=each.stored_name) for file, each in pairs]
     with Publication(location, "upload", progress) as publication:
@@ -168,7 +176,7 @@ def _require_overwrite(location: Location, there: Manifest, options: UploadOptio
     if not options.overwrite:
         raise InputError(
             f"{location.url} holds another dataset, of {plural(there.samples, 'sample')}. "
-            "Replace it with --overwrite, or upload elsewhere."
+            "Replace it with --overwrite, or send it elsewhere."
         )
 
 

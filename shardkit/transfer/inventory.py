@@ -1,67 +1,67 @@
-"""What a local PATH holds, and where each of its files belongs at a URL."""
+"""What a source holds, and where each of its files belongs at a URL."""
 
 import os
 import posixpath
 import stat
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from shardkit.errors import CorruptDataError, InputError, UsageError, warn
-from shardkit.format.limits import MAX_MANIFEST_BYTES
+from shardkit.errors import CorruptDataError, InputError, StorageError, UsageError, warn
 from shardkit.format.manifest import (
     MANIFEST_NAME,
     PACK_JOURNAL_NAME,
     Manifest,
-    decode_manifest,
     encode_manifest,
 )
 from shardkit.format.publish_state import STAGED_NAME, STATE_NAME
+from shardkit.shards.manifest import StoredManifest, fetch_manifest
 from shardkit.shards.replacement import unfinished_swap
 from shardkit.shards.tars import sources_of
 from shardkit.storage.local import LocalStore
 from shardkit.storage.opening import StorageOptions, Url, open_object, open_store
+from shardkit.storage.retry import GaveUpError
 from shardkit.storage.store import Store
 from shardkit.transfer.publish.folder_lock import LOCK_NAME
+from shardkit.transfer.source_file import ObjectPath, SourceFile, path_in, reading
 
 _FIRST_SHARDS = ("shard-000000.tar.zst", "shard-000000.tar")
 
 
 @dataclass(frozen=True, slots=True)
-class SourceFile:
-    path: Path
-    name: str
-    """Its name in the store."""
-    size: int
-    sha256: str | None = None
-    """What a manifest says, if it is a shard."""
-
-
-@dataclass(frozen=True, slots=True)
 class SourceDataset:
-    folder: Path
+    store: Store
     prefix: str
-    """Its place in the store: empty, or ending in a slash."""
+    """Its place in `store`, and in the one that it is sent to: empty, or ending in a slash."""
+    stored: StoredManifest
     manifest: Manifest
     manifest_bytes: bytes
     """As the copy gets it, which has its own copies of indexed tars."""
-    paths: Mapping[str, Path]
+    paths: Mapping[str, Path | ObjectPath]
 
     @classmethod
-    def of(cls, folder: Path, prefix: str, data: bytes) -> Self:
-        manifest, paths = decode_manifest(data), {}
-        for name, (store, there) in sources_of(LocalStore(folder), manifest, None).items():
-            if not isinstance(store, LocalStore):
-                raise InputError(
-                    f"its tars lie in {store.url}, and `upload` sends local files. Use "
-                    "`shardkit copy`."
+    def at(cls, store: Store, prefix: str, options: StorageOptions) -> Self | None:
+        stored, url = fetch_manifest(store, prefix), f"{store.url}/{prefix}{MANIFEST_NAME}"
+        if stored is None:
+            return None
+        if not store.remote and (swap := unfinished_swap(store, prefix)):
+            raise InputError(swap)
+        manifest, data = stored.manifest, stored.data
+        if manifest is None:
+            if stored.is_newer:
+                raise InputError(f"{url}: {stored.problem}.")
+            if _was_ours(data, store, prefix):
+                raise CorruptDataError(
+                    f"{url} cannot be read: {stored.problem}. Restore it from a copy, or pack "
+                    "again."
                 )
-            paths[name] = store.folder / there
+            return None
+        sources = sources_of(store, manifest, options, prefix)
+        paths = {name: path_in(*source) for name, source in sources.items()}
         if any(entry.tar for entry in manifest.shards):
             data = encode_manifest(manifest := manifest.standalone())
-        return cls(folder, prefix, manifest, data, paths)
+        return cls(store, prefix, stored, manifest, data, paths)
 
     def shards(self) -> list[SourceFile]:
         """Return every file of the dataset but its manifest."""
@@ -70,12 +70,22 @@ class SourceDataset:
             for file in self.manifest.files
         ]
 
+    def replacement(self) -> str | None:
+        """Return what to tell the user if a shard is wrong because the dataset has moved on."""
+        # The swap is looked for first, since it ends only after the manifest has changed.
+        swap = unfinished_swap(self.store, self.prefix)
+        now = fetch_manifest(self.store, self.prefix)
+        if now and now.manifest and now.data != self.stored.data:
+            url = f"{self.store.url}/{self.prefix}".removesuffix("/")
+            return f"The dataset at {url} was changed while it was being read. Run this again."
+        return swap
+
 
 @dataclass(frozen=True, slots=True)
 class Inventory:
     """A file, a dataset, or a folder that may have datasets somewhere in it."""
 
-    path: Path
+    path: Path | ObjectPath
     is_folder: bool
     datasets: Sequence[SourceDataset]
     plain_files: Sequence[SourceFile]
@@ -86,34 +96,38 @@ class Inventory:
 
 
 def locate(path: Url, url: Url, storage_options: StorageOptions) -> tuple[Inventory, Store]:
-    """Pair PATH with its store. As with `cp`, a file goes into a URL that is a folder."""
-    store = open_store(url, storage_options)
-    source = _scan(_local_path(path))
+    """Pair a PATH on this machine with its store."""
+    open_store(url, storage_options)  # A wrong URL is refused before a long scan.
+    return place(scan(local_path(path), storage_options), url, storage_options)
+
+
+def place(source: Inventory, url: Url, options: StorageOptions) -> tuple[Inventory, Store]:
+    """Return the store for `url`. As with `cp`, a file goes into a URL that is a folder."""
+    store = open_store(url, options)
     if source.is_folder or _is_spelled_as_folder(os.fspath(url)):
         return source, store
-    parent, name = open_object(url, storage_options)
+    parent, name = open_object(url, options)
     # In a bucket, a name can be both an object and a prefix. Then it means the object.
     if store.is_folder("") and not parent.stat(name):
         return source, store
     return replace(source, plain_files=[replace(source.plain_files[0], name=name)]), parent
 
 
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError:
-        dangling = " It is a link to nothing." if path.is_symlink() else ""
-        raise InputError(f"{path} does not exist.{dangling}") from None
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
-
-
-def _local_path(path: Url) -> Path:
+def local_path(path: Url) -> Path:
     store = open_store(path)
     if not isinstance(store, LocalStore):
-        raise UsageError(f"PATH is {store.url}, expected a file or folder on this machine.")
+        raise UsageError(
+            f"PATH is {store.url}, expected a file or folder on this machine. "
+            "`shardkit copy` takes a URL."
+        )
     return store.folder
+
+
+def scan(url: Url, options: StorageOptions) -> Inventory:
+    store = open_store(url, options)
+    if isinstance(store, LocalStore):
+        return _scan_disk(store, options)
+    return _scan_store(store, os.fspath(url), options)
 
 
 def _is_spelled_as_folder(url: str) -> bool:
@@ -121,37 +135,79 @@ def _is_spelled_as_folder(url: str) -> bool:
     return url.endswith("/") or bool(has_scheme and "/" not in rest)
 
 
-def _scan(path: Path) -> Inventory:
+def _scan_disk(store: LocalStore, options: StorageOptions) -> Inventory:
+    path = store.folder
     with reading(path):
         status = path.stat()
     if stat.S_ISREG(status.st_mode):
-        if path.name == MANIFEST_NAME and _dataset_in(path.parent, ""):
-            raise InputError(f"{path} is no use without its shards. Give its folder instead.")
-        return Inventory(path, False, [], [SourceFile(path, path.name, status.st_size)])
+        return _one_file(SourceFile(path, path.name, status.st_size), options)
     if not stat.S_ISDIR(status.st_mode):
         raise InputError(f"{path} is a pipe or a device, expected a file or a folder.")
-    if dataset := _dataset_in(path, ""):
+    if dataset := _dataset_in(store, "", options):
         return Inventory(path, True, [dataset], [])
-    source = _scan_folder(path)
-    if not (source.plain_files or source.datasets):
+    if not (files := list(_walk(path, "", frozenset()))):
         raise InputError(f"{path} holds no file.")
-    return source
+    return _sort_out(store, files, options)
 
 
-def _scan_folder(path: Path) -> Inventory:
-    files = list(_walk(path, "", frozenset()))
-    folders = {
-        file.name.removesuffix(file.path.name): file.path.parent
+def _scan_store(store: Store, url: str, options: StorageOptions) -> Inventory:
+    # The manifest is asked for first, since a web server answers for a folder as for a file.
+    refusal = None
+    try:
+        if dataset := _dataset_in(store, "", options):
+            return Inventory(ObjectPath(store, ""), True, [dataset], [])
+    except GaveUpError:
+        raise
+    except StorageError as error:  # The credentials may be good for one file alone.
+        refusal = error
+    if not _is_spelled_as_folder(url.partition("?")[0] if url.startswith("http") else url):
+        parent, name = open_object(url, options)
+        if found := parent.stat(name):
+            file = SourceFile(ObjectPath(parent, name), _checked_name(parent, name), found.size)
+            return _one_file(file, options)
+    if refusal:
+        raise refusal
+    files = [
+        SourceFile(ObjectPath(store, found.name), _checked_name(store, found.name), found.size)
+        for found in store.list()
+    ]
+    if not files:
+        raise InputError(f"{store.url} does not exist, or holds no file.")
+    return _sort_out(store, files, options)
+
+
+def _checked_name(store: Store, name: str) -> str:
+    if "\0" in name or not {"", ".", ".."}.isdisjoint(name.split("/")):
+        raise InputError(
+            f"{store.url} holds {name!r}, a name that would lead elsewhere on a disk. Rename it, "
+            "or copy the folders beside it one by one."
+        )
+    return name
+
+
+def _one_file(file: SourceFile, options: StorageOptions) -> Inventory:
+    if file.name == MANIFEST_NAME and _dataset_in(ObjectPath.of(file.path).store, "", options):
+        raise InputError(f"{file.path} is no use without its shards. Give its folder instead.")
+    return Inventory(file.path, False, [], [file])
+
+
+def _sort_out(store: Store, files: Sequence[SourceFile], options: StorageOptions) -> Inventory:
+    prefixes = {
+        file.name.removesuffix(last): None
         for file in files
-        if posixpath.basename(file.name) in (MANIFEST_NAME, PACK_JOURNAL_NAME)
+        if (last := posixpath.basename(file.name)) in (MANIFEST_NAME, PACK_JOURNAL_NAME)
     }
-    datasets = [found for prefix, at in folders.items() if (found := _dataset_in(at, prefix))]
+    datasets = [found for prefix in prefixes if (found := _dataset_in(store, prefix, options))]
     claimed = {dataset.prefix + MANIFEST_NAME for dataset in datasets}
     claimed.update(shard.name for dataset in datasets for shard in dataset.shards())
     plain = [
-        file for file in files if file.name not in claimed and not _is_a_writers(file.path.name)
+        file
+        for file in files
+        if file.name not in claimed and not _is_a_writers(posixpath.basename(file.name))
     ]
-    return Inventory(path, True, datasets, plain)
+    if not (plain or datasets):
+        raise InputError(f"{store.url} holds no file.")
+    return Inventory(path_in(store, ""), True, datasets, plain)
 
 
 def _is_a_writers(name: str) -> bool:
@@ -177,29 +233,20 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[SourceF
             warn(f"{path} is left out: it is a pipe, a socket or a device.")
 
 
-def _dataset_in(folder: Path, prefix: str) -> SourceDataset | None:
-    path = folder / MANIFEST_NAME
-    with reading(path):
-        if not path.is_file():
-            if (folder / PACK_JOURNAL_NAME).exists():
+def _dataset_in(store: Store, prefix: str, options: StorageOptions) -> SourceDataset | None:
+    if isinstance(store, LocalStore):
+        folder = store.folder / prefix
+        with reading(folder / MANIFEST_NAME):
+            if not (folder / MANIFEST_NAME).is_file() and (folder / PACK_JOURNAL_NAME).exists():
                 raise InputError(
                     f"{folder} holds an unfinished pack. Run that command again first."
                 )
-            return None
-        if swap := unfinished_swap(LocalStore(folder)):
-            raise InputError(swap)
-        data = LocalStore(folder).read(MANIFEST_NAME, MAX_MANIFEST_BYTES + 1)
-        has_shards = any((folder / name).exists() for name in _FIRST_SHARDS)
-    try:
-        return SourceDataset.of(folder, prefix, data)
-    except CorruptDataError as error:
-        # Other programs use the name too, and theirs are plain files.
-        if b'"footer_checksum"' in data or (
-            has_shards and not data.rstrip().endswith((b"}", b"]"))
-        ):
-            raise CorruptDataError(
-                f"{path} cannot be read: {error}. Restore it from a copy, or pack again."
-            ) from None
-        return None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    return SourceDataset.at(store, prefix, options)
+
+
+def _was_ours(data: bytes, store: Store, prefix: str) -> bool:
+    """Other programs use the manifest's name too, and theirs are plain files."""
+    if b'"footer_checksum"' in data:
+        return True
+    is_cut = not data.rstrip().endswith((b"}", b"]", b">"))
+    return is_cut and any(store.stat(prefix + name) for name in _FIRST_SHARDS)

@@ -22,8 +22,10 @@ class Unfinished:
 
     id: str
     name: str
-    sha256: str
-    etags: dict[int, str] = field(default_factory=dict)
+    identity: str
+    """That of the content."""
+    parts: dict[int, tuple[str, str]] = field(default_factory=dict)
+    """The ETag of each part that was sent, and a stamp of its bytes."""
 
 
 class UploadJournal:
@@ -33,6 +35,7 @@ class UploadJournal:
         self._path = Path(cache, "shardkit", "uploads", f"{stem}.jsonl")
         self._unfinished: dict[str, Unfinished] = {}
         self._landed: dict[str, tuple[str, str]] = {}
+        self._fetched: dict[tuple[str, int], int] = {}
         self._writable = True
         self._lock = threading.Lock()
         with suppress(OSError):
@@ -44,21 +47,28 @@ class UploadJournal:
         with self._lock:
             return [entry for entry in self._unfinished.values() if name in (None, entry.name)]
 
-    def vouches_for(self, name: str, sha256: str, version: str | None) -> bool:
-        return self._landed.get(name) == (sha256, version)
+    def vouches_for(self, name: str, identity: str, version: str | None) -> bool:
+        return self._landed.get(name) == (identity, version)
 
-    def opened(self, upload_id: str, name: str, sha256: str) -> None:
-        self._record("opened", upload_id, name, sha256)
+    def has_fetched(self, identity: str, offset: int, checksum: int) -> bool:
+        return self._fetched.get((identity, offset)) == checksum
 
-    def sent_part(self, upload_id: str, number: int, etag: str) -> None:
-        self._record("part", upload_id, number, etag)
+    def opened(self, upload_id: str, name: str, identity: str) -> None:
+        self._record("opened", upload_id, name, identity)
+
+    def sent_part(self, upload_id: str, number: int, etag: str, stamp: str) -> None:
+        self._record("part", upload_id, number, etag, stamp)
 
     def closed(self, upload_id: str) -> None:
         self._record("closed", upload_id)
 
-    def landed(self, name: str, sha256: str, version: str) -> None:
-        """Stand in for the digest of a file whose store keeps none."""
-        self._record("landed", name, sha256, version)
+    def landed(self, name: str, identity: str, version: str) -> None:
+        """Stand in for a digest, where the store or the source keeps none."""
+        self._record("landed", name, identity, version)
+
+    def fetched(self, identity: str, offset: int, checksum: int) -> None:
+        """Note a range of a source that has no digest, so that a partial file can be checked."""
+        self._record("fetched", identity, offset, checksum)
 
     def remove(self) -> None:
         with suppress(OSError):
@@ -66,14 +76,18 @@ class UploadJournal:
 
     def _apply(self, event: list[Any]) -> None:
         match event:
-            case ["opened", str(upload_id), str(name), str(sha256)]:
-                self._unfinished.setdefault(upload_id, Unfinished(upload_id, name, sha256))
-            case ["part", str(upload_id), int(number), str(etag)] if upload_id in self._unfinished:
-                self._unfinished[upload_id].etags[number] = etag
+            case ["opened", str(upload_id), str(name), str(identity)]:
+                self._unfinished.setdefault(upload_id, Unfinished(upload_id, name, identity))
+            case ["part", str(upload_id), int(number), str(etag), *stamp]:
+                # The first release wrote no stamp, and sent only what it had hashed before.
+                if entry := self._unfinished.get(upload_id):
+                    entry.parts[number] = etag, "".join(stamp)
             case ["closed", str(upload_id)]:
                 self._unfinished.pop(upload_id, None)
-            case ["landed", str(name), str(sha256), str(version)]:
-                self._landed[name] = sha256, version
+            case ["landed", str(name), str(identity), str(version)]:
+                self._landed[name] = identity, version
+            case ["fetched", str(identity), int(offset), int(checksum)]:
+                self._fetched[identity, offset] = checksum
 
     def _record(self, *event: object) -> None:
         with self._lock:

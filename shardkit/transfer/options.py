@@ -1,8 +1,9 @@
-"""The options of an upload, checked before anything is read or sent."""
+"""The options of an upload or a copy, checked before anything is read or sent."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
+from shardkit.errors import UsageError
 from shardkit.transfer.parts import check_part_size
 from shardkit.units import parse_size, whole_number
 
@@ -16,6 +17,9 @@ class UploadOptions:
     bytes_per_second: int | None = None
     recheck: bool = False
     overwrite: bool = False
+    abort: bool = False
+    compress: bool = False
+    command: str = "upload"
 
     @classmethod
     def parse(
@@ -23,9 +27,10 @@ class UploadOptions:
         threads: int | None,
         part_size: int | str | None,
         limit_rate: int | str | None,
-        recheck: bool,
-        overwrite: bool,
+        **others: Any,
     ) -> Self:
+        if others["abort"] and others["recheck"]:
+            raise UsageError("--abort sends nothing, so it cannot go with --recheck.")
         part_bytes = rate = None
         if part_size is not None:
             part_bytes = parse_size(part_size, "--part-size")
@@ -33,4 +38,4 @@ class UploadOptions:
         if limit_rate is not None:
             rate = parse_size(str(limit_rate).removesuffix("/s"), "--limit-rate")
         count = DEFAULT_THREADS if threads is None else whole_number(threads, "--threads", least=1)
-        return cls(count, part_bytes, rate, recheck, overwrite)
+        return cls(count, part_bytes, rate, **others)

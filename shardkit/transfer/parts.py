@@ -34,6 +34,10 @@ class PartPlan:
         offset = (number - 1) * self.part_bytes
         return Span(offset, min(self.part_bytes, self.file_bytes - offset))
 
+    def spans(self) -> list[Span]:
+        """An empty file has one, which is empty."""
+        return [self.span(number) for number in self.numbers or [1]]
+
 
 def has_our_mark(part_sizes: Sequence[int]) -> bool:
     return not part_sizes or any(size % MiB == _MARK for size in part_sizes)
@@ -47,11 +51,17 @@ def check_part_size(part_bytes: int) -> None:
         )
 
 
-def plan_parts(name: str, file_bytes: int, part_bytes: int | None) -> PartPlan:
-    """Use the size that was asked for, or else aim at 1,000 parts of 8 to 64 MiB."""
+def usual_part_bytes(file_bytes: int) -> int:
+    """Aim at 1,000 parts of 8 to 64 MiB."""
     least_mib = _divide_up(file_bytes, MOST_PARTS * MiB)
     chosen_mib = max(8, min(63, file_bytes // (1000 * MiB)), least_mib)
-    plan = PartPlan(file_bytes, part_bytes or min(chosen_mib * MiB + _MARK, MOST_PART_BYTES))
+    return min(chosen_mib * MiB + _MARK, MOST_PART_BYTES)
+
+
+def plan_parts(name: str, file_bytes: int, part_bytes: int | None) -> PartPlan:
+    """Use the size that was asked for, or else the usual one."""
+    least_mib = _divide_up(file_bytes, MOST_PARTS * MiB)
+    plan = PartPlan(file_bytes, part_bytes or usual_part_bytes(file_bytes))
     if plan.is_allowed:
         return plan
     if least_mib * MiB > MOST_PART_BYTES:

@@ -2,12 +2,12 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from shardkit.format.span import Span
 from shardkit.progress import Progress
 from shardkit.threads import pause
-from shardkit.transfer.snapshot import Snapshot
+from shardkit.transfer.content import Content, ContentPart
 from shardkit.units import KiB
 
 _CHUNK_BYTES = 128 * KiB
@@ -39,15 +39,43 @@ class MeteredUpload:
     def __init__(self, size: int, limiter: RateLimiter, progress: Progress) -> None:
         self.sent_bytes = 0
         """What the store has accepted."""
+        self.tries = 0
         self._unshown = size
+        self._content: Content | None = None
         self._reached: dict[int, int] = {}
         self._limiter = limiter
         self._progress = progress
         self._lock = threading.Lock()
 
-    def chunks(self, snapshot: Snapshot, span: Span) -> Iterator[bytes]:
+    def begin_try(self, content: Content) -> None:
+        self.tries += 1
+        self._content = content
+
+    def chunks_from(self, content: Content, offset: int) -> Iterator[bytes]:
+        return self._paced(content.chunks_from(offset), Span(offset, content.most_bytes - offset))
+
+    def body(self, part: ContentPart) -> Callable[[], "Body"]:
+        return lambda: Body(lambda: self._paced(part.chunks(), part.span))
+
+    def accepted(self, count: int) -> None:
+        with self._lock:
+            self.sent_bytes += count
+
+    def show(self, count: int) -> None:
+        self._advance(int(count * self._content.progress_per_byte) if self._content else count)
+
+    def show_all(self) -> None:
+        self._advance(self._unshown)
+
+    def _advance(self, count: int) -> None:
+        with self._lock:
+            count = min(count, self._unshown)
+            self._unshown -= count
+        self._progress.advance(count)
+
+    def _paced(self, pieces: Iterable[memoryview], span: Span) -> Iterator[bytes]:
         position = span.offset
-        for piece in snapshot.chunks(span):
+        for piece in pieces:
             for start in range(0, len(piece), self._limiter.chunk_bytes):
                 chunk = bytes(piece[start : start + self._limiter.chunk_bytes])
                 self._limiter.wait_for(len(chunk))
@@ -57,19 +85,6 @@ class MeteredUpload:
                 if (gain := position - max(span.offset, self._reached.get(span.end, 0))) > 0:
                     self._reached[span.end] = position
                     self.show(gain)
-
-    def body(self, snapshot: Snapshot, span: Span) -> Callable[[], "Body"]:
-        return lambda: Body(lambda: self.chunks(snapshot, span))
-
-    def accepted(self, count: int) -> None:
-        with self._lock:
-            self.sent_bytes += count
-
-    def show(self, count: int) -> None:
-        with self._lock:
-            count = min(count, self._unshown)
-            self._unshown -= count
-        self._progress.advance(count)
 
 
 class Body:

@@ -53,11 +53,12 @@ class Readback:
             progress.advance(len(chunk))
         return digest.hexdigest()
 
-    def chunks(self) -> Iterator[memoryview]:
+    def chunks(self, chunk_bytes: int | None = None) -> Iterator[memoryview]:
         """Yield the content. A chunk's memory is used again once the next is asked for."""
-        offsets = range(0, self._size, self._chunk_bytes)
+        chunk_bytes = chunk_bytes or self._chunk_bytes
+        offsets = range(0, self._size, chunk_bytes)
         ahead = min(self._fetcher.ahead, len(offsets) - 1)
-        ring = [bytearray(min(self._size, self._chunk_bytes)) for _ in range(ahead + 1)]
+        ring = [bytearray(min(self._size, chunk_bytes)) for _ in range(ahead + 1)]
 
         def fetch(number: int) -> memoryview:
             buffer = memoryview(ring[number % len(ring)])

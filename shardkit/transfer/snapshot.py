@@ -10,46 +10,45 @@ import hashlib
 import os
 from array import array
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 from typing import Self
 
 from xxhash import xxh3_64_intdigest
 
-from shardkit.errors import CorruptDataError, StorageError
 from shardkit.format.span import Span
 from shardkit.threads import pause
-from shardkit.transfer.inventory import SourceFile, reading
+from shardkit.transfer.content import Content, ContentPart, FileChanged
+from shardkit.transfer.parts import PartPlan
+from shardkit.transfer.readback import Readback
+from shardkit.transfer.source_file import SourceFile, damaged_shard, reading, stamp_of
 from shardkit.units import KiB
 
 _PIECE_BYTES = 512 * KiB
 _MOST_PIECES = 2**20
 
 
-class StartAgain(StorageError):
-    """This try at a file came to nothing, and another may not. The message is a clause."""
+class Snapshot(Content):
+    sha256: str
 
-
-class FileChanged(StartAgain):
-    def __init__(self, message: str = "the file changed while it was being read") -> None:
-        super().__init__(message)
-
-
-class Snapshot:
     def __init__(self, file: SourceFile) -> None:
         self.name = file.name
         self.is_shard = file.sha256 is not None
-        self._path = file.path
+        self._path = Path(str(file.path))
         self._checksums = array("Q")
         self.size = 0
         digest = hashlib.sha256()
         with reading(self._path), open(self._path, "rb") as opened:
-            self._stamp = _stamp(os.fstat(opened.fileno()))
-            self._piece_bytes = max(_PIECE_BYTES, self._stamp[0] // _MOST_PIECES)
+            status = os.fstat(opened.fileno())
+            self._stamp = stamp_of(status)
+            self._piece_bytes = max(_PIECE_BYTES, status.st_size // _MOST_PIECES)
             while piece := opened.read(self._piece_bytes):
                 digest.update(piece)
                 self._checksums.append(xxh3_64_intdigest(piece))
                 self.size += len(piece)
                 pause(0)
-        self.sha256 = digest.hexdigest()
+        self.most_bytes = self.size
+        self.sha256 = self.identity = digest.hexdigest()
         self.check_unchanged()
         if file.sha256 not in (None, self.sha256):
             raise damaged_shard(file, "its SHA-256 is not the one in the manifest")
@@ -59,13 +58,33 @@ class Snapshot:
         renamed.name = name
         return renamed
 
+    def parts(self, part_bytes: int) -> Iterator[ContentPart]:
+        for number, span in enumerate(PartPlan(self.size, part_bytes).spans(), 1):
+            yield ContentPart(number, span, partial(self._chunks, span))
+
+    def chunks_from(self, offset: int) -> Iterator[memoryview]:
+        return self._chunks(Span(offset, self.size - offset))
+
+    def good_bytes(self, partial: Readback) -> int:
+        good = 0
+        for chunk in partial.chunks():
+            if b"".join(self._chunks(Span(good, len(chunk)))) != bytes(chunk):
+                break
+            good += len(chunk)
+        return good
+
+    def digest(self) -> str:
+        return self.sha256
+
     def check_unchanged(self) -> None:
-        """Notice a change to bytes that have been read already."""
         with reading(self._path):
-            if _stamp(self._path.stat()) != self._stamp:
+            if stamp_of(self._path.stat()) != self._stamp:
                 raise FileChanged
 
-    def chunks(self, span: Span) -> Iterator[memoryview]:
+    def md5(self, span: Span) -> bytes:
+        return ContentPart(1, span, partial(self._chunks, span)).md5()
+
+    def _chunks(self, span: Span) -> Iterator[memoryview]:
         first, last = span.offset // self._piece_bytes, (span.end - 1) // self._piece_bytes
         with reading(self._path), open(self._path, "rb") as opened:
             opened.seek(first * self._piece_bytes)
@@ -75,21 +94,3 @@ class Snapshot:
                     raise FileChanged
                 pause(0)
                 yield memoryview(piece)[max(0, span.offset - start) : span.end - start]
-
-    def md5(self, span: Span) -> bytes:
-        digest = hashlib.md5(usedforsecurity=False)
-        for chunk in self.chunks(span):
-            digest.update(chunk)
-        return digest.digest()
-
-
-def damaged_shard(file: SourceFile, problem: str) -> CorruptDataError:
-    return CorruptDataError(
-        f"{file.path} is damaged: {problem}. Run `shardkit verify {file.path.parent}`, then "
-        "restore it or pack again."
-    )
-
-
-def _stamp(status: os.stat_result) -> tuple[int, ...]:
-    # A program can put the modification time back, but not the change time.
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns

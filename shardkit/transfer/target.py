@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from shardkit.storage.conditions import Condition
-from shardkit.transfer.inventory import SourceFile
+from shardkit.transfer.content import Content
 from shardkit.transfer.journal import Unfinished
 from shardkit.transfer.rate_limit import MeteredUpload
-from shardkit.transfer.snapshot import Snapshot
+from shardkit.transfer.source_file import SourceFile
 
 
 class Target(ABC):
@@ -15,7 +15,7 @@ class Target(ABC):
         """Refuse now what the store would refuse later. Most show their limits only then."""
 
     @abstractmethod
-    def write(self, snapshot: Snapshot, metered: MeteredUpload, condition: Condition) -> bool:
+    def write(self, content: Content, metered: MeteredUpload, condition: Condition) -> bool:
         """Replace an object in one step, using what an earlier try left, or raise `StartAgain`.
 
         Return whether an object of the right size under that name must now be this one.

@@ -33,6 +33,8 @@ def run_all(
                 future = pool.submit(task, item)
                 pending[future] = position
                 future.add_done_callback(finished.put)
+                if not finished.empty():  # The next item may be slow to come.
+                    break
             if not pending:
                 return [results[position] for position in range(len(results))]
             future = finished.get()

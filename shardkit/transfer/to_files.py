@@ -5,14 +5,13 @@ import os
 import posixpath
 from functools import cache
 
-from shardkit.format.span import Span
 from shardkit.storage.conditions import Condition
 from shardkit.storage.store import FileStore, MissingObjectError
-from shardkit.transfer.inventory import SourceFile
+from shardkit.transfer.content import Content, StartAgain
 from shardkit.transfer.journal import Unfinished, UploadJournal
 from shardkit.transfer.rate_limit import MeteredUpload
 from shardkit.transfer.readback import Fetcher, Readback
-from shardkit.transfer.snapshot import Snapshot, StartAgain
+from shardkit.transfer.source_file import SourceFile
 from shardkit.transfer.target import Target
 
 _PREFIX = ".shardkit-"
@@ -25,29 +24,27 @@ class FileTarget(Target):
         self._fetcher = fetcher
         self._left_in = cache(self._list_partials)
 
-    def write(self, snapshot: Snapshot, metered: MeteredUpload, condition: Condition) -> bool:
-        # The digest in the name keeps two versions of a file from ever sharing one.
-        stem = f"{_stem(snapshot.name)}{snapshot.sha256[:16]}."
-        leftovers = self._leftovers(snapshot.name)
+    def write(self, content: Content, metered: MeteredUpload, condition: Condition) -> bool:
+        # The identity in the name keeps two versions of a file from ever sharing one.
+        stem = f"{_stem(content.name)}{content.identity[:16]}."
+        leftovers = self._leftovers(content.name)
         # That of a shard says so, and the next writer of the dataset then knows it for a leftover.
-        new = stem + ("shard.partial" if snapshot.is_shard else "partial")
+        new = stem + ("shard.partial" if content.is_shard else "partial")
         partial = next((name for name in leftovers if name.startswith(stem)), new)
         for other in leftovers - {partial}:
             self._remove(other)
-        start = self._good_bytes(partial, snapshot) if partial in leftovers else 0
-        self._journal.opened(partial, snapshot.name, snapshot.sha256)
+        start = self._good_bytes(partial, content) if partial in leftovers else 0
+        self._journal.opened(partial, content.name, content.identity)
         metered.show(start)
-        self._store.write_from(
-            partial, start, lambda at: metered.chunks(snapshot, Span(at, snapshot.size - at))
-        )
-        metered.accepted(snapshot.size - start)
+        self._store.write_from(partial, start, lambda at: metered.chunks_from(content, at))
+        metered.accepted(content.size - start)
         written = self._store.stat(partial)
-        if written is None or written.size != snapshot.size:
+        if written is None or written.size != content.size:
             raise StartAgain("the store accepted it, and does not hold it")
-        snapshot.check_unchanged()
+        content.check_unchanged()
         condition.check()
         try:
-            self._store.rename(partial, snapshot.name)
+            self._store.rename(partial, content.name)
         except MissingObjectError:  # Perhaps it worked at a try whose reply was lost.
             return False
         self._journal.closed(partial)
@@ -76,16 +73,11 @@ class FileTarget(Target):
         names = self._store.names_in(folder)
         return [posixpath.join(folder, name) for name in names if name.startswith(_PREFIX)]
 
-    def _good_bytes(self, partial: str, snapshot: Snapshot) -> int:
-        """Compare what is there with the source: after a crash, a file's size proves nothing."""
+    def _good_bytes(self, partial: str, content: Content) -> int:
         found = self._store.stat(partial) if self._store.appends else None
-        good = 0
-        if found:
-            for chunk in Readback(self._fetcher, partial, min(found.size, snapshot.size)).chunks():
-                if b"".join(snapshot.chunks(Span(good, len(chunk)))) != bytes(chunk):
-                    break
-                good += len(chunk)
-        return good
+        if found is None:
+            return 0
+        return content.good_bytes(Readback(self._fetcher, partial, min(found.size, content.size)))
 
 
 def _stem(name: str) -> str:

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from shardkit.format.span import Span
 from shardkit.storage.conditions import Condition
 from shardkit.storage.store import ObjectStore
-from shardkit.transfer.inventory import SourceFile
+from shardkit.transfer.content import Content
 from shardkit.transfer.journal import Unfinished
 from shardkit.transfer.rate_limit import MeteredUpload
-from shardkit.transfer.snapshot import Snapshot
+from shardkit.transfer.source_file import SourceFile
 from shardkit.transfer.target import Target
 
 
@@ -18,13 +17,13 @@ class ObjectStoreTarget(Target):
     def __init__(self, store: ObjectStore) -> None:
         self._store = store
 
-    def write(self, snapshot: Snapshot, metered: MeteredUpload, condition: Condition) -> bool:
+    def write(self, content: Content, metered: MeteredUpload, condition: Condition) -> bool:
         def chunks(offset: int) -> Iterator[bytes]:
-            yield from metered.chunks(snapshot, Span(offset, snapshot.size - offset))
-            snapshot.check_unchanged()  # The last part has not been sent yet.
+            yield from metered.chunks_from(content, offset)
+            content.check_unchanged()  # The last part has not been sent yet.
 
-        self._store.write_object(snapshot.name, chunks, snapshot.sha256, condition)
-        metered.accepted(snapshot.size)
+        self._store.write_object(content.name, chunks, content.sha256, condition)
+        metered.accepted(content.size)
         return True
 
     def discard(self, unfinished: Unfinished) -> None:

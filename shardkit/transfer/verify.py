@@ -17,11 +17,13 @@ from shardkit.storage.opening import StorageOptions, Url, open_store
 from shardkit.storage.secrets import is_public
 from shardkit.storage.store import Store
 from shardkit.threads import ThreadPool, usable_cores
+from shardkit.transfer.content import FileChanged
 from shardkit.transfer.damage import Inspector, ListedShard
 from shardkit.transfer.findings import Finding, Report
-from shardkit.transfer.inventory import Inventory, SourceFile, locate
+from shardkit.transfer.inventory import Inventory, locate
 from shardkit.transfer.readback import Fetcher
-from shardkit.transfer.snapshot import FileChanged, Snapshot
+from shardkit.transfer.snapshot import Snapshot
+from shardkit.transfer.source_file import SourceFile
 from shardkit.transfer.tasks import run_all
 
 _REMOTE_REQUESTS = 16
@@ -122,7 +124,7 @@ def _by_local_copy(store: Store, source: Inventory) -> _Expected:
                 f"{dataset.manifest.samples:,} here)"
             )
             expected.findings.append(Finding("manifest", name, problem))
-        expected.shards += _listed(dataset.manifest, dataset.prefix, LocalStore(source.path))
+        expected.shards += _listed(dataset.manifest, dataset.prefix, dataset.store)
     return expected
 
 

@@ -39,10 +39,13 @@ SIGNATURES = {
     "workers=None, append=False, overwrite=False, storage_options=None",
     "Writer.close": "self",
     "Writer.write": "self, sample",
+    "copy": "src, dst, *, threads=None, part_size=None, limit_rate=None, retry_for=None, "
+    "recheck=False, overwrite=False, abort=False, storage_options=None, compress=False, "
+    "src_options=None, dst_options=None",
     "pack": "source, dest, **options",
     "precompute": "ds, fn, dir, *, params=None, version=None",
     "upload": "path, url, *, threads=None, part_size=None, limit_rate=None, retry_for=None, "
-    "recheck=False, overwrite=False, abort=False, storage_options=None",
+    "recheck=False, overwrite=False, abort=False, storage_options=None, compress=False",
     "urls": "url, *, storage_options=None",
     "verify": "url, *, quick=False, against=None, storage_options=None",
 }
@@ -54,6 +57,7 @@ RESULTS = {
     "replaced_files manifests aborted retries seconds bytes_per_second",
     "verify": "ok findings url files samples bytes content_read repair seconds",
 }
+RESULTS["copy"] = RESULTS["upload"]
 PACK_OPTIONS = (
     "from_ shard_size block_size compression level workers seed shuffle skip_bad append overwrite "
     "scheduler storage_options key_field tag_field fn suffix stack dtype categorical columns "
@@ -66,7 +70,9 @@ FLAGS = {
     "overwrite scheduler suffix key-field tag-field encoding stack dtype categorical columns "
     "delimiter no-header patch stride tile labels variable axes drop-bands json "
     "like classes class-field check",
-    "upload": "threads part-size limit-rate retry-for recheck overwrite abort json",
+    "upload": "threads part-size limit-rate retry-for recheck overwrite abort json compress",
+    "copy": "threads part-size limit-rate retry-for recheck overwrite abort json compress "
+    "src-option dst-option",
     "verify": "quick against json",
     "recover": "discard json",
     "info": "preview json",

@@ -95,9 +95,9 @@ class Bucket:
 
 
 @contextmanager
-def uploading(*arguments):
+def uploading(*arguments, command="upload"):
     """Yield a running `shardkit upload`, and kill it when the block ends."""
-    command = [*SHARDKIT, "upload", *map(str, arguments)]
+    command = [*SHARDKIT, command, *map(str, arguments)]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as process:

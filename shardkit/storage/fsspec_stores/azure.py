@@ -179,4 +179,5 @@ def _is_folder(blob: Any) -> bool:
 
 
 def _object_info(name: str, blob: Any) -> ObjectInfo:
-    return ObjectInfo(name, blob.size, (blob.metadata or {}).get(DIGEST_KEY), _version(blob.etag))
+    sha256, md5 = (blob.metadata or {}).get(DIGEST_KEY), blob.content_settings.content_md5
+    return ObjectInfo(name, blob.size, sha256, _version(blob.etag), md5.hex() if md5 else None)

@@ -205,7 +205,8 @@ class GcsStore(CloudStore, RangeRequestStore):
     def _object_info(self, resource: Mapping[str, Any]) -> ObjectInfo:
         sha256 = (resource.get("metadata") or {}).get(DIGEST_KEY)
         name = resource["name"].removeprefix(self._prefix)
-        return ObjectInfo(name, int(resource["size"]), sha256, resource.get("generation"))
+        md5 = base64.b64decode(resource.get("md5Hash") or "").hex() or None
+        return ObjectInfo(name, int(resource["size"]), sha256, resource.get("generation"), md5)
 
 
 def _precondition(condition: Condition) -> dict[str, str]:

@@ -7,8 +7,8 @@ from typing import Any
 from shardkit.errors import StorageError
 from shardkit.storage.fsspec_stores.failures import HttpStatusError
 from shardkit.storage.fsspec_stores.generic import FsspecStore
-from shardkit.storage.ranges import Reply, fill, first_bytes, range_header, total_size
-from shardkit.storage.store import ObjectInfo
+from shardkit.storage.ranges import Reply, fill, first_bytes, md5_in_etag, range_header, total_size
+from shardkit.storage.store import DIGEST_KEY, ObjectInfo
 
 _MOST_REASON_BYTES = 2**14
 
@@ -29,7 +29,10 @@ class RangeRequestStore(FsspecStore):
             if (size := total_size(reply)) is None:
                 raise StorageError(f"{self.url}/{name}: the server does not say how large it is.")
             version = reply.headers.get("etag") or reply.headers.get("last-modified")
-            return ObjectInfo(name, size, version=version)
+            # A bucket behind a public or a signed URL says what it would say through s3://.
+            md5 = md5_in_etag(reply.headers) if "x-amz-request-id" in reply.headers else None
+            sha256 = reply.headers.get(f"x-amz-meta-{DIGEST_KEY}")
+            return ObjectInfo(name, size, sha256, version, md5)
 
         return self._run(name, request)
 

@@ -60,11 +60,12 @@ class OpenUpload:
         reply = self._call("upload_part_copy", lambda: {**part, **origin})
         return str(reply.get("CopyPartResult", {}).get("ETag", ""))
 
-    def complete(self, etags: Mapping[int, str], condition: Condition = UNCONDITIONAL) -> bool:
-        """Join the parts, and return whether the store confirmed it: a bare 200 does not."""
+    def complete(self, etags: Mapping[int, str], condition: Condition = UNCONDITIONAL) -> str:
+        """Join the parts and return the ETag, which confirms it. A bare 200 does not."""
         parts = [{"PartNumber": number, "ETag": etags[number]} for number in sorted(etags)]
         listed = {"MultipartUpload": {"Parts": parts}}
-        return bool(self._call("complete_multipart_upload", lambda: listed, condition).get("ETag"))
+        reply = self._call("complete_multipart_upload", lambda: listed, condition)
+        return str(reply.get("ETag", ""))
 
     def abort(self) -> None:
         with suppress(UploadGoneError):

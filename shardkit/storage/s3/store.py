@@ -14,7 +14,7 @@ from botocore.exceptions import NoCredentialsError
 from shardkit.errors import InputError
 from shardkit.storage.conditions import UNCONDITIONAL, Condition, Versioned
 from shardkit.storage.per_process import PerProcess
-from shardkit.storage.ranges import Reply, fill, first_bytes, range_header
+from shardkit.storage.ranges import Reply, fill, first_bytes, md5_in_etag, range_header
 from shardkit.storage.retry import RetryConfig, RetryPolicy, TransientError, transient_status
 from shardkit.storage.s3.client import S3Client
 from shardkit.storage.s3.conditional import send_if
@@ -39,7 +39,7 @@ class S3Store(Store):
         self.bucket, self.prefix = split_url(url)
         self.url = f"s3://{self.bucket}/{self.prefix}".rstrip("/")
         self._policy = RetryPolicy(RetryConfig.from_options(options))
-        settings = S3Settings.from_options(options)
+        settings = self._settings = S3Settings.from_options(options)
         self._connect = partial(S3Client, settings, self._policy.config.timeout)
         self._client = PerProcess(self._connect)
         self._presigned_refusals = 0
@@ -55,7 +55,8 @@ class S3Store(Store):
             reply = api.head_object(**where)
             metadata = {key.lower(): value for key, value in reply.get("Metadata", {}).items()}
             size = reply.get("ContentLength", 0)
-            return ObjectInfo(name, size, metadata.get(DIGEST_KEY), reply.get("ETag"))
+            md5 = md5_in_etag(reply["ResponseMetadata"]["HTTPHeaders"])
+            return ObjectInfo(name, size, metadata.get(DIGEST_KEY), reply.get("ETag"), md5)
 
         with suppress(MissingObjectError):
             try:
@@ -93,6 +94,21 @@ class S3Store(Store):
             if error.code == "AccessDenied":  # Listing is a permission of its own.
                 return False
             raise
+
+    def first_part_bytes(self, name: str) -> int | None:
+        with suppress(RefusedError, MissingObjectError):
+            reply = self.call(name, lambda api, where: api.head_object(**where, PartNumber=1))
+            return int(reply.get("ContentLength", 0))
+        return None
+
+    def has_same_access(self, other: "S3Store") -> bool:
+        """Whether both reach the same server with the same credentials."""
+        if self._settings == other._settings:  # Each has its own keys if they assume a role.
+            return True
+        with suppress(*FAILURES):
+            ours, theirs = self._client.get(), other._client.get()
+            return ours.endpoint == theirs.endpoint and ours.credentials() == theirs.credentials()
+        return False
 
     def read_into(self, name: str, offset: int, buffer: memoryview) -> int:
         take = partial(fill, offset=offset, buffer=buffer)
@@ -224,7 +240,7 @@ class S3Store(Store):
             raise
 
     def _get_presigned(self, key: str, span: str) -> Reply | None:
-        """Return None for a refusal, which boto3 is better at continuation up or explaining."""
+        """Return None for a refusal, which boto3 is better at following up or explaining."""
         client = self._client.get()
         reply = client.presigned.get(self.bucket, key, span)
         if reply.status in (200, 206):

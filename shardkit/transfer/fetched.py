@@ -1,0 +1,184 @@
+"""One version of a file in another store, fetched in ranges and checked when the last is in."""
+
+import hashlib
+import re
+import secrets
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass
+
+from xxhash import xxh3_64_intdigest
+
+from shardkit.errors import CorruptDataError, InputError
+from shardkit.format.span import Span
+from shardkit.storage.store import MissingObjectError, ObjectInfo
+from shardkit.transfer.buffers import BufferLoan, PartBuffers
+from shardkit.transfer.content import FileChanged, StartAgain
+from shardkit.transfer.journal import UploadJournal
+from shardkit.transfer.parts import PartPlan
+from shardkit.transfer.rate_limit import RateLimiter
+from shardkit.transfer.readback import Fetcher, Readback
+from shardkit.transfer.source_file import ObjectPath, SourceFile, damaged_shard
+from shardkit.transfer.stored_md5 import StoredMd5
+from shardkit.transfer.streamed import StreamedContent
+
+_MOST_READS = 10
+_SHA256 = re.compile(r"[0-9a-f]{64}")
+
+
+@dataclass(frozen=True, slots=True)
+class Fetching:
+    """What the files of one transfer share."""
+
+    pool: Executor
+    buffers: PartBuffers
+    limiter: RateLimiter
+    journal: UploadJournal
+    recheck: bool
+
+
+class FetchedContent(StreamedContent):
+    """A wrong digest is first blamed on the link: each range is then read until two reads agree."""
+
+    def __init__(self, file: SourceFile, fetching: Fetching, part_bytes: int) -> None:
+        self._file, self._fetching = file, fetching
+        self.origin = ObjectPath.of(file.path)
+        self.found = _look_up(file)
+        self.name, self.is_shard = file.name, file.sha256 is not None
+        self.size = self.most_bytes = self.found.size
+        self.sha256 = file.sha256 or _declared_digest(self.found)
+        state = (str(file.path), self.size, self.found.version or secrets.token_hex())
+        self.identity = self.sha256 or hashlib.sha256(ascii(state).encode()).hexdigest()
+        self._md5 = None if self.sha256 else StoredMd5.of(self.origin.store, self.found)
+        self._has_digest = bool(self.sha256 or self._md5)
+        self._reads_twice = fetching.recheck and self.origin.store.remote and not self._has_digest
+        self.is_checked = self._has_digest or self._reads_twice or not self.origin.store.remote
+        self._seen: defaultdict[Span, list[int]] = defaultdict(list)
+        super().__init__(fetching.buffers, part_bytes)
+
+    def good_bytes(self, partial: Readback) -> int:
+        """Keep whatever the digest will check at the end, or else what the journal vouches for."""
+        self._forget()
+        if self._reads_twice:
+            return 0
+        good = 0
+        for span, chunk in zip(self._spans(), partial.chunks(self._part_bytes), strict=False):
+            checksum = xxh3_64_intdigest(chunk)
+            noted = self._fetching.journal.has_fetched(self.identity, span.offset, checksum)
+            if len(chunk) < span.size or not (self._has_digest or noted):
+                break
+            self._hash(chunk)
+            self._seen[span].append(checksum)
+            good = span.end
+        return good
+
+    def is_stored_as(self, found: ObjectInfo, fetcher: Fetcher, recheck: bool) -> bool:
+        if found.md5 and found.md5 == self.found.md5 and not recheck:
+            return True
+        if self._md5 and not fetcher.store.remote:
+            for chunk in Readback(fetcher, found.name, found.size).chunks():
+                self._md5.update(chunk)
+            matches = self._md5.matches()
+            self._forget()
+            if matches:
+                return True
+        return super().is_stored_as(found, fetcher, recheck)
+
+    def check_unchanged(self) -> None:
+        if not (self.sha256 and self._is_read_through):  # Or the digest has settled it.
+            self._check_version()
+
+    def _produce(self, loan: BufferLoan, skipped: int) -> Iterator[memoryview]:
+        pending: deque[Future[memoryview]] = deque()
+        try:
+            for span in self._spans()[skipped:]:
+                while (buffer := (loan.try_take if pending else loan.take)(span.size)) is None:
+                    yield pending.popleft().result()
+                pending.append(self._fetching.pool.submit(self._fetch, span, buffer))
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            for future in pending:
+                future.cancel()
+
+    def _spans(self) -> list[Span]:
+        return PartPlan(self.size, self._part_bytes).spans()
+
+    def _fetch(self, span: Span, buffer: memoryview) -> memoryview:
+        store, name = self.origin.store, self.origin.name
+        for _ in range(_MOST_READS):
+            self._fetching.limiter.wait_for(span.size)
+            try:
+                if store.read_into(name, span.offset, buffer) < span.size:
+                    raise FileChanged
+            except MissingObjectError:
+                raise FileChanged from None
+            if not store.remote:
+                return buffer
+            seen, checksum = self._seen[span], xxh3_64_intdigest(buffer)
+            is_settled = checksum in seen or not (seen or self._reads_twice)
+            seen.append(checksum)
+            if is_settled:
+                if not self._has_digest and span.size < self.size:
+                    self._fetching.journal.fetched(self.identity, span.offset, checksum)
+                return buffer
+        raise StartAgain("no two readings of it agree")
+
+    def _check_whole(self) -> None:
+        if self.sha256 == self._sha256.hexdigest():
+            return
+        self._check_version()
+        if self._md5 and not self._md5.matches() and not self._reads_twice:
+            self._doubt_the_link()  # If it is sound, the ETag only looks like an MD5.
+        elif self.sha256:
+            if not self._reads_twice:
+                self._doubt_the_link()
+            raise _damaged(self._file)
+
+    def _doubt_the_link(self) -> None:
+        self._reads_twice = True
+        self._forget()
+        raise StartAgain("it arrived with other bytes than its digest says")
+
+    def _check_version(self) -> None:
+        now = self._file.stat()
+        if now is None or (now.size, now.version) != (self.size, self.found.version):
+            raise FileChanged
+
+    def _hash(self, part: memoryview) -> None:
+        super()._hash(part)
+        if self._md5:
+            self._md5.update(part)
+
+    def _forget(self) -> None:
+        super()._forget()
+        if self._md5:
+            self._md5.reset()
+
+
+def _look_up(file: SourceFile) -> ObjectInfo:
+    """Return what the store says of a file, unless that contradicts its manifest."""
+    found = file.stat()
+    if not file.sha256:
+        if found is None:
+            raise InputError(f"{file.path} does not exist.")
+        return found
+    file.check_listed_size(found)
+    if found is None or _declared_digest(found) not in (None, file.sha256):
+        raise damaged_shard(file, "it was uploaded with another SHA-256 than the manifest's")
+    return found
+
+
+def _declared_digest(found: ObjectInfo) -> str | None:
+    """Other programs keep other things under the same key."""
+    return found.sha256 if found.sha256 and _SHA256.fullmatch(found.sha256) else None
+
+
+def _damaged(file: SourceFile) -> CorruptDataError:
+    if file.sha256:
+        return damaged_shard(file, "its SHA-256 is not the one in the manifest")
+    return CorruptDataError(
+        f"{file.path} is damaged: its SHA-256 is not the one that it was uploaded with. Upload it "
+        "again with --recheck."
+    )
