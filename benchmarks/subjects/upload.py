@@ -15,7 +15,7 @@ from pathlib import Path
 from uuid import uuid4
 
 import shardkit
-from benchmarks.frame import AtLeast, Bench, Call, pick, run_command
+from benchmarks.frame import RELEASE, AtLeast, Bench, Call, pick, run_command
 from shardkit.units import MB
 from tools.fault_proxy import FaultProxy, Link
 from tools.local_s3 import LocalS3, local_s3
@@ -33,6 +33,8 @@ LINKS = {
 
 def run(bench: Bench) -> None:
     commands = {"shardkit": [sys.executable, "-m", "shardkit", "upload", "{folder}", "{url}"]}
+    if bench.wants(RELEASE):
+        commands[RELEASE] = [bench.program("release", "shardkit"), "upload", "{folder}", "{url}"]
     for name, (program, *arguments) in PEERS.items():
         if bench.wants(name):
             commands[name] = [bench.program("uploaders", program), *arguments]
