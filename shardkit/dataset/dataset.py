@@ -23,6 +23,7 @@ from shardkit.errors import InputError, UsageError
 from shardkit.format.manifest import encode_manifest
 from shardkit.format.samples import Sample
 from shardkit.shards import preload as preloading
+from shardkit.shards.cache.manifests import CachedManifest
 from shardkit.shards.cache.ranges import with_cache
 from shardkit.shards.catalog import Catalog
 from shardkit.shards.manifest import read_manifest
@@ -52,9 +53,10 @@ class Dataset:
         budget = parse_size(cache_size, "cache_size")
         folder = None if cache_dir is None else local_folder(cache_dir, "cache_dir")
         store = open_store(url, storage_options)
-        catalog = Catalog(store, read_manifest(store))
-        if folder is not None:
-            catalog = with_cache(catalog, folder, budget)
+        kept = None if folder is None else CachedManifest(store, storage_options, folder)
+        catalog = Catalog(store, kept.read() if kept else read_manifest(store))
+        if folder and kept:
+            catalog = with_cache(catalog, folder, budget, kept)
         wanted = None if fields is None else _known_fields(catalog, fields)
         self._view = View(
             StoredSamples(preloading.preload(catalog) if preload else catalog, wanted)

@@ -1,8 +1,11 @@
 """The one retry policy. A store says which failures are transient; this repeats them."""
 
+import math
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any, Self, TypeVar
@@ -21,6 +24,7 @@ _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 60
 _WARN_AFTER_SECONDS = 20
 _jitter = random.SystemRandom()  # Leaves the program's seed alone, and differs after a fork.
+_most_retry_seconds = ContextVar("most_retry_seconds", default=math.inf)
 
 
 class GaveUpError(StorageError):
@@ -56,6 +60,16 @@ def transient_status(status: int, retry_after: str | None, problem: str) -> Tran
         seconds = _seconds_until(retry_after) if retry_after else None
         return TransientError(problem, throttled=status in (429, 503), retry_after=seconds)
     return None
+
+
+@contextmanager
+def giving_up_after(seconds: float) -> Iterator[None]:
+    """Cut this thread's retries short, for a caller that has something to fall back on."""
+    token = _most_retry_seconds.set(seconds)
+    try:
+        yield
+    finally:
+        _most_retry_seconds.reset(token)
 
 
 def without_retry_options(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -154,6 +168,7 @@ class RetryPolicy:
         if not self._reached and stuck >= self.config.first_contact:
             raise GaveUpError(f"{what}: {failure}. {failure.advice}")
         limit = self.config.retry_for if self._reached else self.config.first_contact
+        limit = min(limit, _most_retry_seconds.get())
         asked = failure.retry_after or 0
         if asked > limit:
             raise GaveUpError(

@@ -20,7 +20,7 @@ from shardkit.transfer.journal import UploadJournal
 from shardkit.transfer.options import UploadOptions
 from shardkit.transfer.publish.location import Location
 from shardkit.transfer.sender import Sender, SentFile
-from shardkit.transfer.source_file import ObjectPath, SourceFile, reading
+from shardkit.transfer.source_file import ObjectPath, SourceFile, path_in, reading
 from shardkit.transfer.tasks import run_all
 from shardkit.units import MB, format_size, plural
 
@@ -68,8 +68,7 @@ def transfer(
         source = _compressed(source)
     _check_pair(source, store)
     where = store.url if source.is_folder else f"{store.url}/{source.plain_files[0].name}"
-    origin = source.path.resolve() if isinstance(source.path, Path) else source.path
-    journal, files = UploadJournal(str(origin), where), source.files()
+    journal, files = UploadJournal(_real(source.path), where), source.files()
     with Sender(store, files, journal, options, progress) as sender:
         if options.abort:
             aborted = sender.abort_all(_with_staged_names(source))
@@ -157,11 +156,20 @@ def _compressed(source: Inventory) -> Inventory:
 
 
 def _check_pair(source: Inventory, store: Store) -> None:
+    shards = [shard for dataset in source.datasets for shard in dataset.shards()]
+    tars = {_real(shard.path) for shard in shards if shard.name.endswith(".indexed.tar")}
+    for shard in shards if tars else ():
+        if (target := _real(path_in(store, shard.name))) in tars:
+            raise UsageError(f"{target} is a tar of the dataset itself. Send it elsewhere.")
     if not (isinstance(store, LocalStore) and isinstance(source.path, Path)):
         return
-    target = store.folder if source.is_folder else store.folder / source.plain_files[0].name
-    if target.resolve().is_relative_to(source.path.resolve()):
-        raise UsageError(f"{target} is the source, or lies inside it. Send it elsewhere.")
+    folder = store.folder if source.is_folder else store.folder / source.plain_files[0].name
+    if folder.resolve().is_relative_to(source.path.resolve()):
+        raise UsageError(f"{folder} is the source, or lies inside it. Send it elsewhere.")
+
+
+def _real(path: Path | ObjectPath) -> str:
+    return str(path.resolve() if isinstance(path, Path) else path)
 
 
 def _advise(source: Inventory) -> None:

@@ -25,8 +25,8 @@ from tests.support.numbered import (
     write_numbered,
     write_small_shards,
 )
-from tools.fault_proxy import Link
-from tools.faults import Hold
+from tools.fault_proxy import FaultProxy, Link
+from tools.faults import Hold, LoseReply, Refuse
 
 SAMPLES = 240
 EVERYTHING = list(range(SAMPLES))
@@ -110,6 +110,41 @@ def test_a_warm_cache_needs_only_the_manifest(remote, cache, proxy, wanted):
         assert numbers_of(ds.__getitems__(wanted)) == wanted
         assert number_of(ds["77"]) == 77
     assert [request.key.rpartition("/")[2] for request in proxy.requests] == ["manifest.json"]
+
+
+def test_a_cached_dataset_opens_while_its_store_is_down(s3, remote, cache):
+    with FaultProxy(s3.endpoint_url) as link:
+        options = {"storage_options": {"endpoint_url": link.url, "retry_for": 0}}
+        read(shardkit.Dataset(remote, cache_dir=cache, **options))
+    with pytest.warns(ShardkitWarning, match="cannot be reached, so it is read from the cache"):
+        ds = shardkit.Dataset(remote, cache_dir=cache, **options)
+    epoch(ds, workers=2)
+    assert read(ds) == EVERYTHING
+
+
+def test_a_full_cache_does_not_wait_out_retry_for(remote, cache, proxy):
+    read(shardkit.Dataset(remote, cache_dir=cache))
+    proxy.inject(Refuse(503, retry_after=600), times=None)
+    with pytest.warns(ShardkitWarning, match="read from the cache"):
+        assert read(shardkit.Dataset(remote, cache_dir=cache)) == EVERYTHING
+
+
+@pytest.mark.parametrize("case", ["incomplete", "appended", "denied", "other server", "damaged"])
+def test_the_cache_stands_in_for_nothing_else(remote, cache, proxy, case):
+    options = {"retry_for": 0}
+    ds = shardkit.Dataset(remote, cache_dir=cache)
+    ds.__getitems__(range(SAMPLES - 30 * (case == "incomplete")))
+    if case == "appended":
+        with shardkit.Writer(remote, append=True) as writer:
+            writer.write(numbered(SAMPLES, 10))
+        shardkit.Dataset(remote, cache_dir=cache)
+    if case == "other server":
+        options["endpoint_url"] = proxy.url + "/"
+    if case == "damaged":
+        flip_bit(next(cache.rglob("*.manifest")), 300)
+    proxy.inject(Refuse(403) if case == "denied" else LoseReply(), times=None)
+    with pytest.raises(shardkit.StorageError):
+        shardkit.Dataset(remote, cache_dir=cache, storage_options=options)
 
 
 def test_processes_and_threads_that_want_a_block_together_fetch_it_once(

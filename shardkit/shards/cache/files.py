@@ -14,7 +14,13 @@ from pathlib import Path
 
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-FILE_NAME = re.compile(r"[0-9a-f]{16}\.blocks")
+from shardkit.format.footer import MOST_SECTIONS
+from shardkit.format.manifest import ShardEntry
+
+FOLDER_NAME = "shardkit-cache"
+FILE_NAME = re.compile(r"[0-9a-f]{16}\.(blocks|manifest)")
+FIRST_BLOCK = 1 + MOST_SECTIONS
+"""A shard's entries are the parts of its index, and then its blocks."""
 
 _OFFSET = struct.Struct("<q")
 # Versions that number the entries differently must not share a file.
@@ -64,8 +70,18 @@ class CacheFile:
                 os.close(descriptor)
         return False
 
+    def has_all_from(self, first: int) -> bool:
+        with suppress(OSError, struct.error), open(self.path, "rb") as file:
+            offsets = struct.unpack(f"<{self.entries}q", file.read(self.table_bytes))
+            return all(offsets[first:])
+        return False
+
     def open_to_add(self) -> int:
         return os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+
+
+def shard_file(folder: Path, entry: ShardEntry) -> CacheFile:
+    return CacheFile(folder / file_name(entry.footer_checksum), FIRST_BLOCK + entry.blocks)
 
 
 def write_entry(descriptor: int, entry: int, offset: int, data: memoryview) -> None:

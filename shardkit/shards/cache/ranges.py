@@ -10,27 +10,23 @@ from pathlib import Path
 from xxhash import xxh3_64_intdigest
 
 from shardkit.errors import CorruptDataError, InputError, warn
-from shardkit.format.footer import MOST_SECTIONS
 from shardkit.format.index import BlockTable
 from shardkit.format.manifest import ShardEntry
 from shardkit.format.span import consecutive_runs
 from shardkit.memory import ThreadBuffer
-from shardkit.shards.cache.files import CacheFile, file_name
+from shardkit.shards.cache.files import FIRST_BLOCK, FOLDER_NAME, CacheFile, file_name, shard_file
 from shardkit.shards.cache.folder import LEAST_BUDGET_BYTES, CacheFolder
+from shardkit.shards.cache.manifests import CachedManifest
 from shardkit.shards.catalog import Catalog
 from shardkit.shards.counters import Counters
 from shardkit.shards.open_files import open_shared
 from shardkit.shards.ranges import BlockUser, IndexPart, LocalBlock, Ranges, Value
 from shardkit.units import format_size
 
-_FOLDER_NAME = "shardkit-cache"
-# A file's entries: the parts of the index, and then the blocks.
-_FIRST_BLOCK = 1 + MOST_SECTIONS
-
 _buffer = ThreadBuffer()
 
 
-def with_cache(catalog: Catalog, cache_dir: Path, budget: int) -> Catalog:
+def with_cache(catalog: Catalog, cache_dir: Path, budget: int, kept: CachedManifest) -> Catalog:
     """Return the same shards, read through the cache in `cache_dir`."""
     if os.path.isfile(cache_dir):
         raise InputError(f"cache_dir is the file {cache_dir}, expected a folder.")
@@ -38,8 +34,9 @@ def with_cache(catalog: Catalog, cache_dir: Path, budget: int) -> Catalog:
         warn(f"cache_size is {format_size(budget)}, which holds nothing. Give a size like '50GB'.")
         return catalog
     names = frozenset(file_name(entry.footer_checksum) for entry in catalog.manifest.shards)
-    folder = CacheFolder(cache_dir.resolve() / _FOLDER_NAME, budget, names)
+    folder = CacheFolder(cache_dir.resolve() / FOLDER_NAME, budget, names | {kept.name})
     folder.tidy()
+    kept.keep(catalog.manifest, folder)
     return catalog.wrapped(partial(_cached, folder))
 
 
@@ -53,8 +50,7 @@ def share_caches(catalogs: Sequence[Catalog]) -> None:
 
 
 def _cached(folder: CacheFolder, ranges: Ranges, entry: ShardEntry) -> Ranges:
-    path = folder.path / file_name(entry.footer_checksum)
-    return _CachedRanges(ranges, folder, CacheFile(path, _FIRST_BLOCK + entry.blocks))
+    return _CachedRanges(ranges, folder, shard_file(folder.path, entry))
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +87,7 @@ class _CachedRanges:
             entry = blocks[number]
             raw = _buffer.get(entry.raw_bytes)
             with counters.timing("fetch_seconds"):
-                found = self.file.read_into(_FIRST_BLOCK + number, raw)
+                found = self.file.read_into(FIRST_BLOCK + number, raw)
             if not found or xxh3_64_intdigest(raw) != entry.raw_checksum:
                 return True
             counters.add("cache_hits")
@@ -100,18 +96,18 @@ class _CachedRanges:
 
         def keep_and_use(number: int, raw: memoryview) -> None:
             if number not in results:  # A request that is repeated brings its first blocks again.
-                self.folder.keep(self.file, _FIRST_BLOCK + number, raw)
+                self.folder.keep(self.file, FIRST_BLOCK + number, raw)
                 results[number] = use(number, raw)
                 counters.add("cache_misses")
 
         if missing := list(filter(missed, numbers)):
-            with self.folder.claim(self.file, (_FIRST_BLOCK + number for number in missing)):
+            with self.folder.claim(self.file, (FIRST_BLOCK + number for number in missing)):
                 for run in consecutive_runs(list(filter(missed, missing))):
                     self.inner.read_blocks(blocks, run, keep_and_use, counters)
         return [results[number] for number in numbers]
 
     def locate(self, blocks: BlockTable, number: int) -> LocalBlock | None:
         file = open_shared(self.file.path)
-        if file and (offset := self.file.offset_of(_FIRST_BLOCK + number, file.descriptor)):
+        if file and (offset := self.file.offset_of(FIRST_BLOCK + number, file.descriptor)):
             return LocalBlock(file, offset, framed=False, counts_as="cache_hits")
         return None
