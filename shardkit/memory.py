@@ -6,12 +6,18 @@ Fresh pages cost a fault each, which halves the speed of moving blocks.
 import mmap
 import os
 import threading
+from collections import deque
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardkit.cgroups import memory_limit
 
 _LARGEST_KEPT_BUFFER = 8 * 2**20
+_POOLED_BYTES = range(2**16, 2**20 + 1)
+# Those of a default window, which are freed at once and wanted again at once.
+_free_buffers = deque[mmap.mmap](maxlen=64)
 
 
 def usable_memory() -> int:
@@ -32,6 +38,28 @@ class ThreadBuffer(threading.local):
             # Not from malloc, where it would hold the thread's freed samples in place for good.
             self._kept = memoryview(mmap.mmap(-1, size + size // 8 + 1, mmap.MAP_PRIVATE))
         return self._kept[:size]
+
+
+class PooledBuffer:
+    """Memory that is used again once this object has gone. A slice of `data` is a `bytes`."""
+
+    __slots__ = ("data",)
+
+    def __init__(self, content: NDArray[Any], items: NDArray[np.int64]) -> None:
+        """Hold these items of `content`, one after another."""
+        self.data: bytes | mmap.mmap = b""
+        if len(items) * content.itemsize not in _POOLED_BYTES:
+            self.data = content.take(items).tobytes()
+            return
+        try:
+            self.data = _free_buffers.pop()
+        except IndexError:
+            self.data = mmap.mmap(-1, _POOLED_BYTES[-1], mmap.MAP_PRIVATE)
+        content.take(items, out=np.frombuffer(self.data, content.dtype, len(items)), mode="clip")
+
+    def __del__(self, free: deque[mmap.mmap] = _free_buffers) -> None:
+        if not isinstance(self.data, bytes):
+            free.append(self.data)
 
 
 def keep_freed_memory(size: int) -> None:

@@ -4,6 +4,7 @@ Threads fetch each block once, and put its samples in their slots. Samples that 
 local or cached file need neither: each is read when its turn comes.
 """
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
@@ -97,7 +98,7 @@ class SampleBuffer:
         return type(self)(self.layout, columns, present, ids, share)
 
     def without_lost(self) -> Self:
-        if self.present.all():
+        if np.count_nonzero(self.present) == len(self):  # Several times as fast as `all`.
             return self
         *columns, present, ids = (a[self.present] for a in (*self.columns, self.present, self.ids))
         return type(self)(self.layout, columns, present, ids, self.raw_bytes)
@@ -222,12 +223,17 @@ class _BufferFiller:
     buffer: SampleBuffer
     layout: BlockLayout
     counters: Counters
+    parsing: threading.Lock = field(default_factory=threading.Lock)
+    """Two threads that parse at once hand the interpreter back and forth in each NumPy call."""
 
     def fetch_blocks(self, request: BlockRequest) -> None:
         shard, wanted, _ = request
 
         def use(number: int, raw: memoryview) -> None:
-            self._scatter(self._decode(shard, number, raw), wanted[number])
+            chosen, slots = wanted[number]
+            is_whole = np.array_equal(chosen, np.arange(shard.blocks.samples[number]))
+            with self.parsing:
+                self._scatter(self._decode(shard, number, raw, None if is_whole else chosen), slots)
 
         shard.read_blocks(range(min(wanted), max(wanted) + 1), use, self.counters)
 
@@ -236,20 +242,22 @@ class _BufferFiller:
         return shard.read_blocks(numbers, partial(self._decode, shard), self.counters)[0]
 
     def take_from(self, block: Future[Columns], picks: Picks) -> None:
-        self._scatter(block.result(), picks)
+        self._scatter(self.layout.pick(block.result(), picks.samples), picks.slots)
 
     def fetch_alone(self, block: PlacedBlock, at: int, slot: int) -> None:
         self.buffer.columns[0][slot] = block.fetch(at, self.counters)
         self.buffer.present[slot] = True
 
-    def _decode(self, shard: ShardReader, number: int, raw: memoryview) -> Columns:
+    def _decode(
+        self, shard: ShardReader, number: int, raw: memoryview, chosen: Positions | None = None
+    ) -> Columns:
         with self.counters.timing("parse_seconds"):
-            return self.layout.decode(raw, int(shard.blocks.samples[number]))
+            return self.layout.decode(raw, int(shard.blocks.samples[number]), chosen)
 
-    def _scatter(self, decoded: Columns, picks: Picks) -> None:
+    def _scatter(self, decoded: Columns, slots: Positions) -> None:
         for column, values in zip(self.buffer.columns, decoded, strict=True):
-            column[picks.slots] = values[picks.samples]
-        self.buffer.present[picks.slots] = True
+            column[slots] = values
+        self.buffer.present[slots] = True
 
 
 def wanted_blocks(catalog: Catalog, positions: Positions, context: FetchContext) -> Wanted:

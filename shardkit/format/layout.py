@@ -39,8 +39,11 @@ class BlockLayout(Layout, Protocol):
     def empty(self, count: int) -> Columns:
         """Return room for `count` samples."""
 
-    def decode(self, raw: memoryview, count: int) -> Columns:
-        """Return a block's samples. They share no memory with `raw`."""
+    def decode(self, raw: memoryview, count: int, chosen: NDArray[Any] | None = None) -> Columns:
+        """Return a block's samples, or the chosen ones. They share no memory with `raw`."""
+
+    def pick(self, columns: Columns, chosen: NDArray[Any]) -> Columns:
+        """Return some of a block's samples, which do not keep the others' memory in use."""
 
     def keep(self, raw: memoryview, count: int) -> tuple[Callable[[int], Sample], int]:
         """Return what decodes any one sample of a block later on, and the memory that it holds."""

@@ -108,7 +108,7 @@ class RowsLayout:
         objects = (np.empty(count, object) for _ in self._object_members)
         return [np.empty(count, self._record.opaque), *objects]
 
-    def decode(self, raw: memoryview, count: int) -> list[Array]:
+    def decode(self, raw: memoryview, count: int, chosen: Array | None = None) -> list[Array]:
         try:
             found = zip(*tar.members(raw, self._stored_fields), strict=True)
             members = {name.partition(".")[2]: raw[start:stop] for name, start, stop in found}
@@ -123,9 +123,13 @@ class RowsLayout:
                 for name, data in members.items()
                 if name.endswith(".npy") and name.partition(".")[0] in self._parts
             }
-            return [self._record.pack(numbers, count), *objects]
+            columns = [self._record.pack(numbers, count), *objects]
         except (ValueError, TypeError, KeyError, msgpack.UnpackException) as error:
             raise CorruptDataError(f"its rows do not match the schema ({error!r})") from None
+        return columns if chosen is None else self.pick(columns, chosen)
+
+    def pick(self, columns: list[Array], chosen: Array) -> list[Array]:
+        return [column[chosen] for column in columns]
 
     def keep(self, raw: memoryview, count: int) -> tuple[Callable[[int], Sample], int]:
         columns = self.decode(raw, count)

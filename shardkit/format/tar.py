@@ -7,7 +7,7 @@
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ RECORD = 512
 END_OF_ARCHIVE = bytes(2 * RECORD)
 
 _NAME_BYTES = 100
+_SHORT_NAME_BYTES = 24  # NumPy strips the zeros after a name one by one.
 _PREFIX_BYTES = 155
 _FILE, _PAX = b"0", b"x"
 _MAGIC = b"ustar\x0000"
@@ -28,6 +29,7 @@ _BEFORE_PREFIX = bytes(100) + _MAGIC + bytes(80)
 _FIXED_SUM = sum(_OWNER + _TIME + b" " * 8 + _BEFORE_PREFIX)
 _PADDING = [bytes(-size % RECORD) for size in range(RECORD)]
 _OCTAL_PLACES = 8 ** np.arange(10, -1, -1, dtype=np.int64)
+_OCTAL_ZEROS = ord("0") * int(_OCTAL_PLACES.sum())
 # Below this many members, NumPy's fixed cost outweighs a loop's.
 _FEWEST_FOR_ARRAYS = 32
 
@@ -147,18 +149,26 @@ def member_arrays(
     tar: memoryview,
 ) -> tuple[list[bytes], NDArray[np.int64], NDArray[np.int64]] | None:
     """Find short-named members with array operations, or return None if there are others."""
-    if len(tar) % RECORD:
+    if len(tar) % RECORD or not tar:
         return None
-    records = np.frombuffer(tar, np.uint8).reshape(-1, RECORD)
-    at = np.flatnonzero(records[:, 257:265].view("<u8")[:, 0] == int.from_bytes(_MAGIC, "little"))
-    if not len(at) or at[0] or records[at, 345].any() or (records[at, 156] != _FILE[0]).any():
+    count = len(tar) // RECORD
+
+    def column(offset: int, dtype: str) -> NDArray[Any]:
+        # NumPy picks from one axis several times as fast as from a matrix.
+        return np.ndarray(count, dtype, tar, offset, (RECORD,))
+
+    at = (column(257, "<u8") == int.from_bytes(_MAGIC, "little")).nonzero()[0]
+    kinds, prefixes = column(156, "u1")[at].tobytes(), column(345, "u1")[at].tobytes()
+    if not len(at) or at[0] or kinds != _FILE * len(at) or prefixes != bytes(len(at)):
         return None
-    sizes = (records[at, 124:135].astype(np.int64) - ord("0")) @ _OCTAL_PLACES
+    digits = column(124, "V11")[at].view(np.uint8).reshape(-1, 11)
+    sizes = digits @ _OCTAL_PLACES - _OCTAL_ZEROS
     # Data can look like a header. The true ones are those that lead from each to the next.
-    following = at + 1 + (sizes + RECORD - 1) // RECORD
-    if following[-1] != len(records) or (following[:-1] != at[1:]).any():
+    following = at + ((sizes + 2 * RECORD - 1) >> 9)
+    if following[-1] != count or following[:-1].tobytes() != at[1:].tobytes():
         return None
-    names = records[at, :_NAME_BYTES].view(f"S{_NAME_BYTES}")[:, 0].tolist()
+    are_short = column(_SHORT_NAME_BYTES, "u1")[at].tobytes() == prefixes
+    names = column(0, f"S{_SHORT_NAME_BYTES if are_short else _NAME_BYTES}")[at].tolist()
     starts = (at + 1) * RECORD
     return names, starts, starts + sizes
 

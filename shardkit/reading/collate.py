@@ -34,11 +34,14 @@ class ArrayCollator:
             return first._make(values) if hasattr(first, "_make") else tuple(values)
         return self._column(samples)
 
-    def convert_all(self, batch: Any) -> Any:
+    def convert_all(self, batch: dict[str, Any]) -> dict[str, Any]:
         """Convert the arrays of a batch that a layout has gathered."""
-        if isinstance(batch, dict):
-            return {name: self.convert_all(value) for name, value in batch.items()}
-        return self.convert(batch) if isinstance(batch, np.ndarray) else batch
+        for name, value in batch.items():
+            if isinstance(value, np.ndarray):
+                batch[name] = self.convert(value)
+            elif isinstance(value, dict):
+                self.convert_all(value)
+        return batch
 
     def convert(self, array: NDArray[Any]) -> Any:
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

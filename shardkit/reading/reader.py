@@ -8,6 +8,8 @@ from functools import partial
 from itertools import cycle, islice
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from shardkit.dataset.fetching import FetchContext, SampleBuffer
 from shardkit.errors import InputError
 from shardkit.reading.advice import warn_of_memory
@@ -96,7 +98,8 @@ class BatchReader:
     def _take(self, lane: LaneSamples, number: int) -> SampleBuffer:
         buffer = lane.take(self._plan.batches.size(number) or 1)
         self._counters.add("bytes", buffer.raw_bytes)
-        self._counters.add("skipped", len(buffer) - len(buffer.without_lost()))
+        if lost := len(buffer) - np.count_nonzero(buffer.present):
+            self._counters.add("skipped", int(lost))
         return buffer
 
     def _finish(self, make: Make, buffer: SampleBuffer) -> _Made:

@@ -48,7 +48,9 @@ def time_stages(
         seconds["collate"], batch = _timed(lambda: collator.collate(samples))
     else:
         seconds["decode"] = 0
-        seconds["collate"], batch = _timed(lambda: collator.convert_all(layout.batch(columns)))
+        seconds["collate"], batch = _timed(
+            lambda: collator.convert_all(layout.batch(columns) or {})
+        )
     return {**seconds, "hand-over": _time_hand_over(batch)}
 
 
