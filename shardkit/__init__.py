@@ -18,6 +18,8 @@ if _TYPE_CHECKING:
     from shardkit.dataset.dataset import Dataset
     from shardkit.jobs.precompute.build import precompute
     from shardkit.packing.pack import pack
+    from shardkit.packing.revising.indexing import index
+    from shardkit.packing.revising.removal import remove
     from shardkit.packing.writer import Writer
     from shardkit.reading.loader import Loader
     from shardkit.reading.mix import Mix
@@ -40,8 +42,10 @@ __all__ = [
     "Stream",
     "Writer",
     "copy",
+    "index",
     "pack",
     "precompute",
+    "remove",
     "upload",
     "urls",
     "verify",
@@ -55,8 +59,10 @@ _HOMES = {
     "Stream": "reading.stream",
     "Writer": "packing.writer",
     "copy": "transfer.upload",
+    "index": "packing.revising.indexing",
     "pack": "packing.pack",
     "precompute": "jobs.precompute.build",
+    "remove": "packing.revising.removal",
     "upload": "transfer.upload",
     "urls": "reading.urls",
     "verify": "transfer.verify",

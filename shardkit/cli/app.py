@@ -5,7 +5,7 @@ import sys
 import click
 
 from shardkit import __version__
-from shardkit.cli import cat, info, pack, profile, recover, unpack, upload, verify
+from shardkit.cli import cat, index, info, pack, profile, recover, remove, unpack, upload, verify
 from shardkit.cli.display import set_up_streams
 from shardkit.cli.failures import ReportingGroup, exit_status
 from shardkit.cli.options import examples
@@ -21,6 +21,8 @@ _EXAMPLES = examples(
     cls=ReportingGroup,
     commands=[
         pack.pack,
+        index.index,
+        remove.remove,
         upload.upload,
         upload.copy,
         verify.verify,

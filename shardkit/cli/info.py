@@ -64,7 +64,7 @@ def _rows(dataset: "Description") -> Iterator[tuple[str, str]]:
     yield "Samples", f"{dataset.samples:,}, {_ORDERS.get(dataset.shuffled, dataset.shuffled)}"
     if dataset.fields:
         fields = [
-            name if count == dataset.samples else f"{name} (in {count:,})"
+            name if count == dataset.samples + dataset.removed else f"{name} (in {count:,})"
             for name, count in dataset.fields.items()
         ]
         yield "Fields", _listed(fields)
@@ -78,6 +78,14 @@ def _rows(dataset: "Description") -> Iterator[tuple[str, str]]:
     if dataset.shards:
         yield "Shards", _shards(dataset)
         yield "Size", _size(dataset)
+    if dataset.indexed_tars:
+        yield "Indexed", f"{plural(dataset.indexed_tars, 'existing tar')} among the shards"
+    for number, layer in enumerate(dataset.layers):
+        added = _listed([*layer.fields, *(f"the tag {name}" for name in layer.tags)])
+        size = f"{plural(layer.samples, 'sample')}, {format_size(layer.bytes)}"
+        yield "" if number else "Joined", f"{added} for {size}"
+    if dataset.removed:
+        yield "Removed", f"{plural(dataset.removed, 'sample')}, still stored until a --purge"
     if "kind" in dataset.source:
         yield "Source", dataset.source["kind"]
     yield "Fingerprint", dataset.fingerprint

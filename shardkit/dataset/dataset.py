@@ -13,11 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from shardkit.dataset.fetching import FetchContext
 from shardkit.dataset.folds import Split, split
-from shardkit.dataset.keys import KeyIndex, indices_of, only_holder, read_keys
+from shardkit.dataset.keys import KeyIndex, only_holder, read_keys, with_keys
+from shardkit.dataset.revised import samples_of
 from shardkit.dataset.sequences.options import SequenceOptions
 from shardkit.dataset.sequences.rows import TokenRows, sequences_of
 from shardkit.dataset.tags import read_tag
-from shardkit.dataset.units import StoredSamples
 from shardkit.dataset.view import OutOfRangeError, View
 from shardkit.errors import InputError, UsageError
 from shardkit.format.manifest import encode_manifest
@@ -54,13 +54,11 @@ class Dataset:
         folder = None if cache_dir is None else local_folder(cache_dir, "cache_dir")
         store = open_store(url, storage_options)
         kept = None if folder is None else CachedManifest(store, storage_options, folder)
-        catalog = Catalog(store, kept.read() if kept else read_manifest(store))
+        catalog = Catalog.of(store, kept.read() if kept else read_manifest(store), storage_options)
         if folder and kept:
             catalog = with_cache(catalog, folder, budget, kept)
         wanted = None if fields is None else _known_fields(catalog, fields)
-        self._view = View(
-            StoredSamples(preloading.preload(catalog) if preload else catalog, wanted)
-        )
+        self._view = View(samples_of(preloading.preload(catalog) if preload else catalog, wanted))
         self._keys: KeyIndex | None = None
 
     def __repr__(self) -> str:
@@ -123,7 +121,8 @@ class Dataset:
         chosen: Any = indices
         if _are_keys(chosen):
             # A set's order differs between processes, and every rank needs the same view.
-            chosen = indices_of(self._view, sorted(chosen) if isinstance(chosen, Set) else chosen)
+            keys = sorted(chosen) if isinstance(chosen, Set) else chosen
+            return self._showing(with_keys(self._view, keys))
         return self._showing(self._view.subset(chosen))
 
     def folds(

@@ -252,7 +252,7 @@ class _BufferFiller:
         self, shard: ShardReader, number: int, raw: memoryview, chosen: Positions | None = None
     ) -> Columns:
         with self.counters.timing("parse_seconds"):
-            return self.layout.decode(raw, int(shard.blocks.samples[number]), chosen)
+            return shard.layout(self.layout).decode(raw, int(shard.blocks.samples[number]), chosen)
 
     def _scatter(self, decoded: Columns, slots: Positions) -> None:
         for column, values in zip(self.buffer.columns, decoded, strict=True):
@@ -281,7 +281,7 @@ def wanted_blocks(catalog: Catalog, positions: Positions, context: FetchContext)
 
 def block_requests(catalog: Catalog, wanted: Wanted, context: FetchContext) -> list[BlockRequest]:
     # A damaged block must not take its neighbours with it when the epoch is to go on.
-    merge = catalog.store.remote and context.handler is None
+    merge = catalog.remote and context.handler is None
     most = sum(len(picks) for _, picks in wanted) // _LEAST_REQUESTS if merge else 1
     return [
         BlockRequest(shard, run, min(int(each.slots.min()) for each in run.values()))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardkit.dataset.fold_balance import Numbers, deal
 from shardkit.dataset.tags import CodedTag, coded, read_tag
@@ -22,7 +23,10 @@ class Split:
 
     def sides(self, fold: int) -> tuple[View, View]:
         """Return what a fold trains on, and what it validates on."""
-        return self.view.subset(self.fold_of != fold), self.view.subset(self.fold_of == fold)
+        return self._side(self.fold_of != fold), self._side(self.fold_of == fold)
+
+    def _side(self, mask: NDArray[np.bool_]) -> View:
+        return View.without_removed(self.view.units, self.view.positions(mask))
 
 
 def split(view: View, k: int, group_by: str | None, stratify_by: str | None, seed: int) -> Split:
@@ -33,8 +37,7 @@ def split(view: View, k: int, group_by: str | None, stratify_by: str | None, see
                 f"{option} is {name!r:.60}, expected the name of a tag. For groups of your own, "
                 "pass a splitter's indices to `subset`."
             )
-    if view.selection is not None:
-        view = View(view.units, np.sort(view.selection))
+    view = _before_removals(view)
     groups = _samples_as_groups(view, k) if group_by is None else _tagged_groups(view, group_by, k)
     classes = np.zeros(len(view), np.int64)
     if stratify_by is not None:
@@ -49,6 +52,17 @@ def split(view: View, k: int, group_by: str | None, stratify_by: str | None, see
             f"of {group_by!r} are so uneven. Use fewer folds, or smaller groups."
         )
     return Split(view, fold_of, k)
+
+
+def _before_removals(view: View) -> View:
+    """Return the view in stored order and with its removed samples, so that no other moves."""
+    if (former := view.before_removals()) is None:
+        former = view
+        warn(
+            f"Samples were removed from {view.url}, and a subset does not tell which were its "
+            "own, so these folds may differ from earlier ones. Those of the whole dataset do not."
+        )
+    return former if former.chosen is None else View(view.units, np.sort(former.chosen))
 
 
 def _samples_as_groups(view: View, k: int) -> Numbers:

@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from shardkit.dataset.view import View
-from shardkit.errors import InputError
+from shardkit.errors import InputError, warn
+from shardkit.format.revisions import key_digest
+from shardkit.units import plural
 
 
 class UnknownKeyError(InputError, KeyError):
@@ -21,10 +23,22 @@ def read_keys(view: View) -> list[str]:
     return list(view.collect(lambda shard: np.array(view.units.keys(shard), object)).tolist())
 
 
-def indices_of(view: View, keys: Iterable[str]) -> list[int]:
-    """Return the one sample that has each key. It holds only these keys in memory."""
-    keys, starts = list(keys), view.units.starts
-    wanted, found = set(keys), {}
+def with_keys(view: View, keys: Iterable[str]) -> View:
+    """Return the one sample that has each key. It holds only these keys in memory.
+
+    Removed keys are left out with a warning, so that a list of keys outlives a removal.
+    """
+    if (former := view.before_removals()) is None:
+        return View(view.units, np.array(_positions_of(view, list(keys)), np.int64))
+    positions = _positions_of(former, keys := list(keys))
+    chosen = View.without_removed(view.units, np.array(positions, np.int64))
+    if missing := len(keys) - len(chosen):
+        warn(f"The subset lacks {plural(missing, 'key')}, removed from {view.url}.")
+    return chosen
+
+
+def _positions_of(view: View, keys: list[str]) -> list[int]:
+    wanted, found, starts = set(keys), {}, view.units.starts
 
     def is_wanted(shard: int) -> NDArray[np.bool_]:
         own = view.units.keys(shard)
@@ -37,7 +51,16 @@ def indices_of(view: View, keys: Iterable[str]) -> list[int]:
     # By position, since a view may hold one sample several times.
     for index, position in zip(indices.tolist(), view.positions(indices).tolist(), strict=True):
         holders[found[position]][position] = index
-    return [only_holder(view, key, list(holders[key].values())) for key in keys]
+    removed, purged = set(view.catalog.removed.tolist()), set(view.catalog.manifest.purged_keys)
+    positions = []
+    for key in keys:
+        if live := [index for position, index in holders[key].items() if position not in removed]:
+            positions.append(view.position(only_holder(view, key, live)))
+        elif holders[key]:
+            positions.append(min(holders[key]))
+        elif key_digest(key) not in purged:
+            only_holder(view, key, [])
+    return positions
 
 
 def only_holder(view: View, key: str, indices: list[int]) -> int:

@@ -10,7 +10,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -218,7 +218,7 @@ class _IndexLabels:
         starts = np.cumsum([0, *units.block_sizes(number, tolerant=False)[0]])
         labels = np.full((1 + len(units.tag_names), starts[-1]), None)
         if self._has_files:
-            labels[0] = [names or None for names in units.catalog.open(number).file_names()]
+            labels[0] = [names or None for names in cast(StoredSamples, units).file_names(number)]
         tags = units.tags(number) if units.tag_names else {}
         for row, name in enumerate(units.tag_names, 1):
             labels[row] = np.array(tags.get(name), object)

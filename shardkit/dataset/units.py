@@ -9,7 +9,7 @@ import numpy as np
 
 from shardkit.dataset.fetching import FetchContext, PendingWindow, Positions, fetch_samples
 from shardkit.errors import CorruptDataError
-from shardkit.format.index import Tag
+from shardkit.format.index import FileNames, Tag
 from shardkit.format.layout import Layout, layout_of
 from shardkit.format.samples import Sample
 from shardkit.format.samples_layout import Fields, as_dicts
@@ -67,6 +67,8 @@ class Units(Protocol):
 
 
 class StoredSamples:
+    """Those of `catalog.manifest.shards`. For a whole dataset, ask `revised.samples_of`."""
+
     keeps_neighbours = False
 
     def __init__(self, catalog: Catalog, fields: Fields = None) -> None:
@@ -112,7 +114,7 @@ class StoredSamples:
         if local and (placed := placed_block(self.catalog, shard, block, self.fields)):
             return as_dicts([placed.read(local, at)])[0]
         self.catalog.cache_places(shard)
-        keep = partial(self.layout.keep, count=int(shard.blocks.samples[block]))
+        keep = partial(shard.layout(self.layout).keep, count=int(shard.blocks.samples[block]))
         return self._recent_blocks.get((number, block), lambda: shard.read_block(block, keep))(at)
 
     def keys(self, shard: int) -> Sequence[str]:
@@ -120,3 +122,6 @@ class StoredSamples:
 
     def tags(self, shard: int) -> dict[str, list[Tag]]:
         return self.catalog.open(shard).tags()
+
+    def file_names(self, shard: int) -> list[FileNames]:
+        return self.catalog.open(shard).file_names()

@@ -1,8 +1,10 @@
 """Which units of a dataset, in which order: what a `Dataset` is made of."""
 
+from bisect import bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -21,11 +23,53 @@ class OutOfRangeError(InputError, IndexError):
 @dataclass(frozen=True, eq=False)
 class View:
     units: Units
-    selection: Positions | None = None
-    """The positions of the view's units, in its order. None selects all."""
+    chosen: Positions | None = None
+    """The positions of the view's units, in its order. None chooses all that are not removed."""
+    removals: int | None = None
+    """With None chosen, how many of the dataset's removals count, if not all of them."""
+    former: Positions | None = None
+    """What would have been chosen without any removal, where that is known."""
+
+    @classmethod
+    def without_removed(cls, units: Units, positions: Positions) -> Self:
+        """Return the view of those of `positions` that are still there."""
+        if not (isinstance(units, StoredSamples) and len(units.catalog.removed)):
+            return cls(units, positions)
+        return cls(units, positions[~units.catalog.is_removed(positions)], former=positions)
+
+    def before_removals(self) -> Self | None:
+        """Return the view with its removed samples, or None if there is no telling which are."""
+        if self.chosen is None:
+            return type(self)(self.units, removals=0)
+        if self.former is not None:
+            return type(self)(self.units, self.former)
+        return None if self.is_stored and len(self.catalog.removed) else self
 
     def __len__(self) -> int:
-        return int(self.units.starts[-1]) if self.selection is None else len(self.selection)
+        if self.chosen is None:
+            return int(self.units.starts[-1]) - len(self.skipped)
+        return len(self.chosen)
+
+    @cached_property
+    def skipped(self) -> Positions:
+        """The positions that a view of the whole dataset passes over, ascending."""
+        if self.chosen is not None or not self.is_stored:
+            return np.empty(0, np.int64)
+        if self.removals is None:
+            return self.catalog.removed
+        counted = self.catalog.manifest.removals[: self.removals]
+        return np.array(sorted(chain.from_iterable(counted)), np.int64)
+
+    @cached_property
+    def selection(self) -> Positions | None:
+        """The positions of the view's units, or None if those are all that are stored."""
+        if not len(self.skipped):
+            return self.chosen
+        return np.delete(np.arange(self.units.starts[-1]), self.skipped)
+
+    @cached_property
+    def _kept_before_skipped(self) -> Positions:
+        return self.skipped - np.arange(len(self.skipped))
 
     @property
     def catalog(self) -> Catalog:
@@ -57,7 +101,9 @@ class View:
         return self._fingerprint(None)
 
     def _fingerprint(self, shards: int | None) -> str:
-        selection = b"" if self.selection is None else self.selection.astype("<i8").tobytes()
+        if len(self.skipped):
+            return self.catalog.manifest.fingerprint(shards, self.removals)
+        selection = b"" if self.chosen is None else self.chosen.astype("<i8").tobytes()
         return self.units.fingerprint(selection, shards)
 
     def positions(self, indices: ArrayLike) -> Positions:
@@ -77,15 +123,23 @@ class View:
             self.position(int(chosen.max()))
         chosen = chosen.astype(np.int64)
         chosen[chosen < 0] += len(self)
-        return chosen if self.selection is None else self.selection[chosen]
+        positions: Positions = (
+            chosen + self._kept_before_skipped.searchsorted(chosen, side="right")
+            if self.chosen is None
+            else self.chosen[chosen]
+        )
+        return positions
 
     def position(self, index: int) -> int:
         if not -len(self) <= index < len(self):
             raise OutOfRangeError(f"There is no sample {index:,} in a dataset of {len(self):,}.")
-        return index % len(self) if self.selection is None else int(self.selection[index])
+        if self.chosen is not None:
+            return int(self.chosen[index])
+        index %= len(self)
+        return index + bisect_right(self._kept_before_skipped, index)
 
     def subset(self, indices: ArrayLike) -> Self:
-        return replace(self, selection=self.positions(indices))
+        return type(self)(self.units, self.positions(indices))
 
     def collect(self, read: Callable[[int], NDArray[Any]]) -> NDArray[Any]:
         """Return a value for each unit, given `read(shard)`, which has one for each of a shard.

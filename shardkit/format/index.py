@@ -31,6 +31,7 @@ MALFORMED = (ValueError, TypeError, LookupError, AttributeError, msgpack.UnpackE
 """What a section with the right checksum and the wrong shape makes its reader raise."""
 
 _BLOCK_COLUMNS = ("offset", "size", "raw_bytes", "samples", "checksum", "raw_checksum")
+_GAPS = "gaps"
 _LEVEL = 3
 
 
@@ -140,6 +141,20 @@ def decode_file_names(section: memoryview, blocks: BlockTable) -> list[FileNames
         for value, samples in _by_block(section, blocks):
             names += (dict(entry or {}) for entry in _one_each(value or [None] * samples, samples))
     return names
+
+
+def encode_gaps(held: NDArray[np.int64]) -> dict[str, bytes]:
+    """Return what a layer's schema section says of the base's samples that it holds."""
+    return {_GAPS: (np.diff(held, prepend=-1) - 1).astype("<u4").tobytes()}
+
+
+def decode_gaps(section: memoryview, blocks: BlockTable, base_samples: int) -> NDArray[np.int64]:
+    with well_formed():
+        [schema] = decode_values(section)
+        held = np.cumsum(np.frombuffer(schema[_GAPS], "<u4").astype(np.int64) + 1) - 1
+        if len(held) != blocks.starts[-1] or held[-1] >= base_samples:
+            raise ValueError("it does not line up with its base")
+    return held
 
 
 def _by_block(section: memoryview, blocks: BlockTable) -> Iterator[tuple[Any, int]]:

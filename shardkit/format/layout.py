@@ -39,6 +39,12 @@ class BlockLayout(Layout, Protocol):
     def empty(self, count: int) -> Columns:
         """Return room for `count` samples."""
 
+    def blank(self, count: int) -> Columns:
+        """Return `count` samples that have nothing yet, for `overlay`."""
+
+    def overlay(self, columns: Columns, slots: NDArray[Any], other: Any, given: Columns) -> None:
+        """Set the keys and fields at `slots` to those `given` in `other`, a layout of this kind."""
+
     def decode(self, raw: memoryview, count: int, chosen: NDArray[Any] | None = None) -> Columns:
         """Return a block's samples, or the chosen ones. They share no memory with `raw`."""
 

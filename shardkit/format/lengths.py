@@ -57,7 +57,7 @@ def is_npy(field: str) -> bool:
 
 
 def array_lengths(
-    samples: Sequence[Mapping[str, bytes]], fields: Iterable[str]
+    samples: Sequence[Mapping[str, bytes | memoryview]], fields: Iterable[str]
 ) -> dict[str, Lengths]:
     """Measure each `.npy` field in which some sample has a flat array."""
     found = {}

@@ -161,7 +161,7 @@ def encode_manifest(manifest: Manifest) -> bytes:
         "classes": list(manifest.classes),
         "source": dict(manifest.source),
         "shuffled": manifest.shuffled,
-        **(_revision_values(manifest) if manifest.revisions else {}),
+        **revision_values(manifest),
     }
     # Through JSON and back, so that the checksum covers what a reader will see.
     values = json.loads(json.dumps(values, allow_nan=False))
@@ -179,7 +179,10 @@ def encode_manifest(manifest: Manifest) -> bytes:
     return data
 
 
-def _revision_values(manifest: Manifest) -> dict[str, Any]:
+def revision_values(manifest: Manifest) -> dict[str, Any]:
+    """Return the keys that only format 2 has."""
+    if not manifest.revisions:
+        return {}
     return {
         "written": manifest.written,
         "revisions": list(map(asdict, manifest.revisions)),

@@ -6,6 +6,8 @@ frame of zstd's raw blocks, each behind 3 bytes. One starts with each field, and
     | frame header | tar header | 3 | 128 KiB of a field | 3 | its rest | padding, tar header | ...
 """
 
+from collections.abc import Mapping
+
 import msgpack
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -46,6 +48,16 @@ def find_places(raw: bytes, frame: frames.RawFrame | None) -> list[SamplePlaces]
     if frame:
         frame.add_sparse(view[done:])
     return [(unescape_key(stem), fields) for stem, fields in samples.items()]
+
+
+def plain_places(raw: memoryview, spans: Mapping[str, tuple[int, int]]) -> dict[str, FieldPlace]:
+    """Return the places of one sample's fields in a plain tar, given their starts and stops."""
+    return {
+        field: (start, start, stop - start, xxh3_64_intdigest(raw[start:stop]))
+        if stop - start > _LONGEST_INLINE
+        else raw[start:stop].tobytes()
+        for field, (start, stop) in spans.items()
+    }
 
 
 class PlaceTable:

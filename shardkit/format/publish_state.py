@@ -10,7 +10,15 @@ from typing import Any
 
 from shardkit.errors import CorruptDataError, InputError
 from shardkit.format.limits import MAX_MANIFEST_BYTES
-from shardkit.format.manifest import Manifest, ShardEntry, decode_manifest, encode_manifest
+from shardkit.format.manifest import (
+    ROWS_LAYOUT,
+    Manifest,
+    ShardEntry,
+    decode_manifest,
+    encode_manifest,
+    revision_values,
+)
+from shardkit.format.revisions import decode_revisions
 
 STATE_NAME = ".publish.json"
 MAX_STATE_BYTES = 4 * MAX_MANIFEST_BYTES
@@ -65,9 +73,13 @@ class Receipt:
         if not self.first:
             return None
         try:
-            base = Manifest(listed[: self.first], **json.loads(self.base))
+            values, shards = json.loads(self.base), listed[: self.first]
+            if values.get("revisions"):
+                values |= decode_revisions(values, shards, values["layout"] == ROWS_LAYOUT)
+                del values["written"]
+            base = Manifest(shards, **values)
             return decode_manifest(encode_manifest(base))
-        except (ValueError, TypeError, RecursionError):
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             raise CorruptDataError(f"{STATE_NAME} holds a receipt that cannot be read.") from None
 
 
@@ -107,8 +119,10 @@ def content_digest(shards: Sequence[ShardEntry]) -> str:
 
 
 def without_shards(manifest: Manifest | None) -> str:
+    if manifest is None:
+        return ""
     names = (field.name for field in fields(Manifest) if field.name != "shards")
-    return json.dumps({name: getattr(manifest, name) for name in names}) if manifest else ""
+    return json.dumps({name: getattr(manifest, name) for name in names} | revision_values(manifest))
 
 
 def encode_state(state: PublishState) -> bytes:

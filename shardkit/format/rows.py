@@ -7,6 +7,7 @@ Members are numbered because a column's name can be anything. The schema has the
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgpack
@@ -18,7 +19,7 @@ from shardkit.format.block import RawBlock
 from shardkit.format.index import Keys, Tag
 from shardkit.format.rows_arrays import Array, narrowed, to_npy, to_planes
 from shardkit.format.rows_records import RecordType
-from shardkit.format.rows_schema import KEY, NULL, Field, Schema
+from shardkit.format.rows_schema import FLOATS, KEY, NULL, Field, Schema
 from shardkit.format.rows_values import restore_all, restorer
 from shardkit.format.samples import Sample
 
@@ -69,6 +70,11 @@ def encode_rows(
     return RawBlock(tar.join(names, list(members.values())), keys, tags)
 
 
+def block_number(raw: bytes) -> int:
+    """Return the number in the names of a block's members."""
+    return int(raw[: raw.index(b".")].removeprefix(b"rows-"))
+
+
 def _arrays(field: Numbers, planes: bool) -> Iterator[tuple[str, Array]]:
     values, null = field
     if planes and (found := to_planes(values)):
@@ -107,6 +113,52 @@ class RowsLayout:
     def empty(self, count: int) -> list[Array]:
         objects = (np.empty(count, object) for _ in self._object_members)
         return [np.empty(count, self._record.opaque), *objects]
+
+    def blank(self, count: int) -> list[Array]:
+        records, *objects = self.empty(count)
+        records.view(np.uint8)[:] = 0
+        for n, field in self._fields.items():
+            if field.numeric and field.nulls:
+                self._record.view(records, f"c{n}.null")[...] = True
+                self._record.view(records, f"c{n}")[...] = np.nan if field.type in FLOATS else 0
+        return [records, *objects]
+
+    def overlay(
+        self, columns: list[Array], slots: Array, other: "RowsLayout", given: list[Array]
+    ) -> None:
+        view = partial(self._record.view, columns[0])
+        view("key")[slots] = other._record.view(given[0], "key")
+        objects = dict(zip(self._object_members, columns[1:], strict=True))
+        if self.schema.text_keys:
+            columns[-1][slots] = given[-1]
+        numbers = {field.name: n for n, field in self._fields.items()}
+        for field, found in other.fields(given):
+            n = numbers[field.name]
+            if isinstance(found, list):
+                objects[f"c{n}.mp"][slots] = np.fromiter(found, object, len(found))
+                continue
+            view(f"c{n}")[slots] = found.values
+            if self._fields[n].nulls:
+                view(f"c{n}.null")[slots] = False if found.null is None else found.null
+
+    def encode(
+        self, number: int, columns: list[Array], tags: Mapping[str, Sequence[Tag]], compressed: bool
+    ) -> RawBlock:
+        """Lay out whole rows as a block again. `number` names it unless the keys are numbers."""
+        order = np.asfortranarray if compressed else np.asarray
+        fields: list[Numbers | bytes] = []
+        for field, found in self.fields(columns):
+            if isinstance(found, list):
+                fields.append(msgpack.packb(found))
+                continue
+            if found.null is not None:
+                found.values[found.null] = 0
+            fields.append(Numbers(order(found.values.astype(field.held_as)), found.null))
+        is_text = self.schema.text_keys
+        keys = self.keys(columns) if is_text else self._record.view(columns[0], "key").copy()
+        return encode_rows(
+            number if is_text else int(keys[0]), keys, fields, tags, compressed=compressed
+        )
 
     def decode(self, raw: memoryview, count: int, chosen: Array | None = None) -> list[Array]:
         try:

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import groupby, repeat
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -47,6 +49,15 @@ class SamplesLayout:
 
     def empty(self, count: int) -> list[NDArray[Any]]:
         return [np.empty(count, object), np.zeros(count, SPANS)]
+
+    def blank(self, count: int) -> list[NDArray[Any]]:
+        return self.empty(count)
+
+    def overlay(
+        self, columns: list[NDArray[Any]], slots: NDArray[Any], _: Any, given: list[NDArray[Any]]
+    ) -> None:
+        merged = map(_overlaid, columns[0][slots].tolist(), as_tuples(given))
+        columns[0][slots] = np.fromiter(merged, object, len(slots))
 
     def decode(
         self, raw: memoryview, count: int, chosen: Numbers | None = None
@@ -93,6 +104,23 @@ def as_tuples(columns: list[NDArray[Any]]) -> list[SampleTuple]:
     return [
         each if type(each) is tuple else cut_one(each, spans[n]) for n, each in enumerate(items)
     ]
+
+
+def _overlaid(old: SampleTuple | None, new: SampleTuple) -> SampleTuple:
+    if old is None:
+        return new
+    pick, names = _merging(old[-1], new[-1])
+    return pick((*old, *new, names))
+
+
+@lru_cache(maxsize=1024)
+def _merging(
+    old: tuple[str, ...], new: tuple[str, ...]
+) -> tuple[Callable[[SampleTuple], SampleTuple], tuple[str, ...]]:
+    """Return what picks a merged sample from the two and its names, and those names."""
+    places = {name: at for at, name in enumerate(old)}
+    places |= {name: at for at, name in enumerate(new, len(old) + 1)}
+    return itemgetter(*places.values(), -1), tuple(places)
 
 
 def as_dicts(tuples: Sequence[SampleTuple]) -> list[Sample]:

@@ -27,8 +27,9 @@ _NIL = index.encode_value(None)
 # The index's own header and padding, and the end of the archive, in either kind of shard.
 _MOST_FRAMING_BYTES = 2 * tar.RECORD + len(tar.END_OF_ARCHIVE)
 
-SHARD_NAME = re.compile(r"shard-(\d{6,})(-\d+)?\.tar(\.zst)?")
-"""Matches every name that a pack gives a shard."""
+LAYER_PREFIX = "layer-"
+SHARD_NAME = re.compile(r"(?:shard|layer)-(\d{6,})(-\d+)?(\.r\d+)?\.(tar(\.zst)?|index)")
+"""Matches every name that shardkit gives a shard, a layer's shard or a tar's index."""
 
 
 def shard_name(number: int, compressed: bool) -> str:
@@ -68,11 +69,14 @@ class ShardEncoder:
         )
 
     def add(self, block: StoredBlock) -> None:
+        self.describe(block, Span(self._size, len(block.data)))
+        self._write(block.data)
+
+    def describe(self, block: StoredBlock, stored: Span) -> None:
+        """Put a block in the index without writing it, as one of an indexed tar is."""
         for name, piece in self._pieces(block).items():
             self._sections.setdefault(name, bytearray()).extend(piece)
             self._blocks_in[name] = len(self._blocks) + 1
-        stored = Span(self._size, len(block.data))
-        self._write(block.data)
         self._blocks.append(
             BlockEntry(stored, block.raw_bytes, block.samples, block.checksum, block.raw_checksum)
         )

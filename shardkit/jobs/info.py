@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import median_low
 from typing import Any
 
-from shardkit.format.manifest import Manifest, fingerprint
+from shardkit.format.manifest import Manifest
 from shardkit.shards.manifest import read_manifest
 from shardkit.storage.opening import StorageOptions, Url, open_store
 from shardkit.units import GB, MB, format_size
@@ -14,6 +14,14 @@ from shardkit.units import GB, MB, format_size
 _SMALL_SHARD_BYTES = 0.9 * 64 * MB
 _LARGE_SHARD_BYTES = 1.1 * GB
 _MOST_NAMED_FIELDS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class LayerSummary:
+    fields: Sequence[str]
+    tags: Sequence[str]
+    samples: int
+    bytes: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +44,11 @@ class Description:
     """`least`, `median` and `most`."""
     compression: str
     fingerprint: str
+    indexed_tars: int
+    """How many of the shards are tars that are used where they lie."""
+    layers: Sequence[LayerSummary]
+    removed: int
+    """How many samples are removed and not yet purged. `fields` counts them too."""
     warnings: Sequence[str]
 
 
@@ -43,7 +56,8 @@ def describe(url: Url, *, storage_options: StorageOptions = None) -> Description
     store = open_store(url, storage_options)
     manifest = read_manifest(store)
     shards = manifest.shards
-    sizes = [shard.bytes for shard in shards] or [0]
+    sizes = [(shard.tar or shard).bytes for shard in shards] or [0]
+    packed = [shard.bytes for shard in shards if not shard.tar]
     codecs = {"zstd" if shard.name.endswith(".zst") else "none" for shard in shards}
     return Description(
         url=store.url,
@@ -61,15 +75,26 @@ def describe(url: Url, *, storage_options: StorageOptions = None) -> Description
         raw_bytes=sum(shard.raw_bytes for shard in shards),
         shard_bytes={"least": min(sizes), "median": median_low(sizes), "most": max(sizes)},
         compression=" and ".join(sorted(codecs, reverse=True)) or "none",
-        fingerprint=fingerprint(shards),
-        warnings=[*_content_warnings(manifest), *_size_warnings(sizes)],
+        fingerprint=manifest.fingerprint(),
+        indexed_tars=sum(shard.tar is not None for shard in shards),
+        layers=[
+            LayerSummary(
+                layer.contents.names,
+                list(layer.tags),
+                sum(shard.entry.samples for shard in layer.shards),
+                sum(shard.entry.bytes for shard in layer.shards),
+            )
+            for layer in manifest.layers
+        ],
+        removed=manifest.stored_samples - manifest.samples,
+        warnings=[*_content_warnings(manifest), *_size_warnings(packed or [0])],
     )
 
 
 def _content_warnings(manifest: Manifest) -> Iterator[str]:
-    total = manifest.samples
+    total = manifest.stored_samples
     # Alternatives, such as `jpg` or `png`, add up to every sample and need no warning.
-    partial = {name: count for name, count in manifest.fields.items() if count < total}
+    partial = {name: count for name, count in manifest.fields.items() if count < manifest.samples}
     if partial and sum(partial.values()) != total:
         named = ", ".join(list(partial)[:_MOST_NAMED_FIELDS])
         more = " and others" if len(partial) > _MOST_NAMED_FIELDS else ""

@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from shardkit.dataset.dataset import Dataset, view_of
 from shardkit.dataset.records import read_records
 from shardkit.dataset.view import View
@@ -67,12 +69,14 @@ def _with_keys(view: View, keys: Collection[str], progress: Progress) -> View:
         stored = enumerate(view.units.keys(number), int(view.units.starts[number]))
         found |= {position: key for position, key in stored if key in wanted}
         progress.advance(1)
+    for position in view.skipped.tolist():
+        found.pop(position, None)
     if missing := sorted(wanted.difference(found.values())):
         raise InputError(
             f"{view.url} has no sample with the key {', '.join(map(repr, missing))}. "
             "A file's key is its relative path without the suffix."
         )
-    return view.subset(list(found))
+    return View(view.units, np.array(list(found), np.int64))
 
 
 def _rows_as_files() -> _AsFiles:

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from xxhash import xxh3_64_hexdigest
 
-from shardkit.format.manifest import ShardEntry
+from shardkit.format.entries import ShardEntry, TarEntry
 from shardkit.packing.feed import Mark
 from shardkit.packing.folder import writing
 from shardkit.packing.shards import PackedShard
@@ -48,10 +48,13 @@ class Step:
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> Self:
         shards = [
-            PackedShard(**{**shard, "entry": ShardEntry(**shard["entry"])})
-            for shard in value["shards"]
+            PackedShard(**{**shard, "entry": _entry(**shard["entry"])}) for shard in value["shards"]
         ]
         return cls(**{**value, "shards": shards, "mark": Mark(*value["mark"])})
+
+
+def _entry(tar: dict[str, Any] | None = None, **values: Any) -> ShardEntry:
+    return ShardEntry(**values, tar=TarEntry(**tar) if tar else None)
 
 
 class PackJournal:

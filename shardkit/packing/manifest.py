@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 from shardkit.errors import InputError, warn
 from shardkit.format.manifest import SAMPLES_LAYOUT, Manifest
+from shardkit.format.revisions import APPEND, INDEX, Revision
 from shardkit.packing.shards import PackedShard
 from shardkit.shards.reader import ShardReader
 from shardkit.storage.store import Store
@@ -33,6 +35,14 @@ def check_appendable(base: Manifest | None, layout: str, url: str) -> None:
         )
 
 
+def check_takes_rows(base: Manifest | None, url: str) -> None:
+    if base and base.layers and base.layout != SAMPLES_LAYOUT:
+        raise InputError(
+            f"Columns were joined to the table at {url}, so rows cannot be appended to it. First "
+            "make the columns its own, by packing it onto itself with --overwrite."
+        )
+
+
 def build_manifest(base: Manifest | None, new: Manifest, shards: Sequence[PackedShard]) -> Manifest:
     """Return `base` followed by `shards`, of which `new` says all that they do not themselves."""
     if not base and not shards:
@@ -50,6 +60,12 @@ def build_manifest(base: Manifest | None, new: Manifest, shards: Sequence[Packed
         fields.update(shard.fields)
     # Appended samples are mixed among themselves at most.
     mixed = "none" if "none" in (old.shuffled, new.shuffled) else "buffer"
+    is_indexed = any(shard.entry.tar for shard in shards)
+    if base and (base.revisions or is_indexed):
+        revised = _next_revision(base, shards)
+        new = replace(revised, schema=new.schema, classes=new.classes, source=new.source)
+    elif is_indexed:
+        new = replace(new, revisions=(Revision(INDEX),))
     return replace(
         new,
         shards=(*old.shards, *(shard.entry for shard in shards)),
@@ -61,13 +77,23 @@ def build_manifest(base: Manifest | None, new: Manifest, shards: Sequence[Packed
     )
 
 
+def _next_revision(old: Manifest, shards: Sequence[PackedShard]) -> Manifest:
+    if old.base is None:
+        return old.revised(APPEND)
+    fields = sorted({*old.base.fields, *(name for shard in shards for name in shard.fields)})
+    return old.revised(APPEND, base=replace(old.base, fields=fields))
+
+
 def warn_of_known_keys(store: Store, base: Manifest | None, shards: Sequence[PackedShard]) -> None:
     """Notice the same input being appended twice, which the first new shard is enough for."""
     if not base or base.layout != SAMPLES_LAYOUT:
         return
     new = set(ShardReader.open(store, shards[0].entry).keys())
+    removed, first = set(chain.from_iterable(base.removals)), 0
     for entry in base.shards:
-        if known := new.intersection(ShardReader.open(store, entry).keys()):
+        keys = enumerate(ShardReader.open(store, entry).keys(), first)
+        first += entry.samples
+        if known := {key for position, key in keys if key in new and position not in removed}:
             warn(
                 f"The dataset already had some of the appended keys, such as {min(known)!r}. "
                 "It now holds both samples for each."

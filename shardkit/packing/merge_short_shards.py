@@ -52,20 +52,25 @@ def plan_joins(
 
 
 def drafts_of(store: Store, piece: ShardStretch, layout: str) -> Iterator[Draft]:
-    shard = ShardReader.open(store, piece.entry)
+    is_table = layout == ROWS_LAYOUT
+    blocks = stored_blocks(ShardReader.open(store, piece.entry), piece.blocks, is_table=is_table)
+    return map(EncodedRows if is_table else samples_draft, blocks)
+
+
+def stored_blocks(shard: ShardReader, numbers: range, *, is_table: bool) -> Iterator[RawBlock]:
+    """Yield blocks as they were before they were stored."""
     keys, tags, file_names = shard.keys(), shard.tags(), shard.file_names()
-    for number in piece.blocks:
+    for number in numbers:
         own = slice(*shard.blocks.starts[number : number + 2].tolist())
-        block = RawBlock(
+        yield RawBlock(
             tar=shard.read_block(number, bytes),
-            keys=_compact(keys[own]) if layout == ROWS_LAYOUT else keys[own],
+            keys=_compact(keys[own]) if is_table else keys[own],
             tags={name: values[own] for name, values in tags.items()},
             file_names=file_names[own],
         )
-        yield _Rows(block) if layout == ROWS_LAYOUT else _samples(block)
 
 
-def _samples(block: RawBlock) -> SampleDraft:
+def samples_draft(block: RawBlock) -> SampleDraft:
     records = []
     for at, sample in enumerate(decode_samples(memoryview(block.tar), len(block.keys))):
         tags = {name: values[at] for name, values in block.tags.items()}
@@ -80,7 +85,7 @@ def _compact(keys: list[str]) -> Keys:
 
 
 @dataclass(frozen=True, slots=True)
-class _Rows(Draft):
+class EncodedRows(Draft):
     """Rows keep their keys, as they would in two shards: no reader groups them by key."""
 
     block: RawBlock

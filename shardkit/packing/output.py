@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from itertools import count
 
 from shardkit.errors import InputError, StorageError
@@ -16,23 +17,30 @@ from shardkit.format.manifest import (
 from shardkit.format.publish_state import Receipt
 from shardkit.format.shard import SHARD_NAME, shard_name
 from shardkit.packing.folder import ShardFolder, ShardPlacer, writing
+from shardkit.packing.manifest import check_takes_rows
 from shardkit.progress import SILENT, Progress
 from shardkit.shards.manifest import find_manifest
 from shardkit.sources.inputs import Inputs
 from shardkit.sources.options import PackOptions
 from shardkit.storage.opening import Url, open_store
+from shardkit.threads import ThreadPool
 from shardkit.transfer.publish.changes import listed_names
 from shardkit.transfer.publish.leftovers import is_shard
 from shardkit.transfer.publish.location import Location
 from shardkit.transfer.publish.publication import Publication
 
+_THREADS = 16
+
 
 class PackOutput(AbstractContextManager["PackOutput"]):
     """Holds the right to write there from its making until `close`."""
 
-    def __init__(self, url: Url, options: PackOptions, progress: Progress = SILENT) -> None:
+    def __init__(
+        self, url: Url, options: PackOptions, progress: Progress = SILENT, beside_tars: bool = False
+    ) -> None:
+        """`beside_tars` is for a writer of indexes, to which no tar's name is in the way."""
         self.store = open_store(url, options.storage_options)
-        self._options = options
+        self._options, self._beside_tars = options, beside_tars
         self._location = Location.of(self.store, options.storage_options)
         folder = self._location.folder
         if os.path.exists(folder) and not folder.is_dir():
@@ -46,8 +54,11 @@ class PackOutput(AbstractContextManager["PackOutput"]):
         self._is_replacing = current is not None and self.base is None
         self._has_begun = False
         self._strays: list[str] = []
+        self._own_names: set[str] = set()
+        self._tars_here: list[str] = []
         try:
             self._inspect()
+            check_takes_rows(self.base, self.store.url)
         except BaseException as error:
             self.close(error)
             raise
@@ -69,6 +80,10 @@ class PackOutput(AbstractContextManager["PackOutput"]):
                 if resolve(url).rpartition("/")[0] == here:
                     raise InputError(f"{url} lies in the destination. Pack into another folder.")
 
+    def may_delete(self, name: str) -> bool:
+        """Whether a file here is one of shardkit's own, which a writer may remove."""
+        return name in self._own_names
+
     def check_allowed(self) -> None:
         """Refuse to touch a dataset, unless the options say what to do with it."""
         if self._published and not (self._options.append or self._options.overwrite):
@@ -88,7 +103,8 @@ class PackOutput(AbstractContextManager["PackOutput"]):
 
     @property
     def first_number(self) -> int:
-        names = (entry.name for entry in self.base.shards) if self.base else ()
+        shards = self.base.shards if self.base else ()
+        names = [*(entry.name for entry in shards), *(() if self._beside_tars else self._tars_here)]
         numbers = [int(match[1]) for match in map(SHARD_NAME.fullmatch, names) if match]
         return max(numbers, default=-1) + 1
 
@@ -135,7 +151,9 @@ class PackOutput(AbstractContextManager["PackOutput"]):
             self.check_allowed()
         current, location = self.publication.current, self._location
         listed = set(listed_names(current))
-        self._strays = strays = sorted(filter(SHARD_NAME.fullmatch, set(location.names()) - listed))
+        strays = sorted(filter(SHARD_NAME.fullmatch, set(location.names()) - listed))
+        self._strays = strays = self._without_indexed_tars(strays)
+        self._own_names = listed.union(strays)
         if current and not current.manifest:
             if not (current.is_newer or any(is_shard(location, name) for name in strays)):
                 raise InputError(
@@ -146,6 +164,20 @@ class PackOutput(AbstractContextManager["PackOutput"]):
                 find_manifest(self.store)  # It says what is wrong.
         if not self.publication.has_leftovers:
             self._check_strays(strays)
+
+    def _without_indexed_tars(self, names: list[str]) -> list[str]:
+        """WebDataset's tars often have the names that plain shards have. None may be replaced."""
+        if self._beside_tars:
+            with ThreadPool(_THREADS) as pool:
+                are_ours = list(pool.map(partial(is_shard, self._location), names))
+            tars = {name for name, is_ours in zip(names, are_ours, strict=True) if not is_ours}
+        else:
+            shards = self._published.shards if self._published else ()
+            tars = {each.tar.name for each in shards if each.tar and not each.tar.folder}
+            if not self.base:
+                self._check_strays(sorted(tars.intersection(names)))
+        self._tars_here = [name for name in names if name in tars and name.endswith(".tar")]
+        return sorted(set(names).difference(self._tars_here))
 
     def _check_strays(self, names: Sequence[str]) -> None:
         """Beside a sound manifest, our own unlisted shards can only be an unfinished writer's."""

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shardkit.dataset.dataset import Dataset
@@ -25,6 +25,7 @@ from shardkit.packing.resuming import Written
 from shardkit.progress import SILENT, Progress
 from shardkit.shards.manifest import read_manifest
 from shardkit.sources.dataset import open_dataset
+from shardkit.sources.earlier_packs import is_revised_dataset
 from shardkit.sources.items import Items
 from shardkit.sources.kinds import (
     ITEMS,
@@ -84,7 +85,7 @@ def run_pack(given: Any, dest: Url, options: PackOptions, progress: Progress = S
     log = Log(options.skip_bad, progress)
     with ExitStack() as stack:
         output = stack.enter_context(PackOutput(dest, options, progress))
-        cluster = _connect(options.scheduler, progress, stack) if options.scheduler else None
+        cluster = connect(options.scheduler, progress, stack) if options.scheduler else None
         run = _PackContext(output, options, log, progress, cluster)
         with InputSnapshot() as snapshot:
             job, left_out = _open_job(given, run, snapshot, output.base)
@@ -119,7 +120,7 @@ class _PackContext(NamedTuple):
     cluster: "Cluster | None"
 
 
-def _connect(address: str, progress: Progress, stack: ExitStack) -> "Cluster":
+def connect(address: str, progress: Progress, stack: ExitStack) -> "Cluster":
     require("cluster", "distributed", purpose="--scheduler")
     from shardkit.packing.cluster import Cluster
 
@@ -134,6 +135,9 @@ def _open_job(
     if isinstance(given, Source):
         return Job(given.kind, given, options), 0
     paths = _paths(given, options)
+    if paths and is_revised_dataset(paths, options):  # Its files alone do not say what it holds.
+        given, paths = Dataset(paths[0], storage_options=options.storage_options), None
+        options = replace(options, from_="auto")
     if paths is None:
         if options.from_ != "auto":
             raise UsageError("from_ is for files. Leave it out to pack Python items.")

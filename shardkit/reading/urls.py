@@ -32,10 +32,13 @@ def urls(url: Url, *, storage_options: StorageOptions = None) -> list[str]:
             "or settings file (AWS_PROFILE, for one), or read with shardkit.Stream."
         )
     flags = as_arguments(options)
+    manifest = read_manifest(store)
+    revision = "-" + manifest.content_fingerprint()[:16] if manifest.revisions else ""
     return [
         # WebDataset names a cached shard by the end of its URL, so that end names the content.
         f"pipe:{_command([*flags, f'{store.url}/{shard.name}'])} # {shard.footer_checksum}"
-        for shard in read_manifest(store).shards
+        + revision
+        for shard in manifest.shards
     ]
 
 

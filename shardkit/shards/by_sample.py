@@ -9,6 +9,7 @@ from typing import cast
 from xxhash import xxh3_64_intdigest
 
 from shardkit.errors import CorruptDataError
+from shardkit.format.foreign_tar import decode_foreign
 from shardkit.format.frames import MAX_FRAME_BYTES, RAW_BLOCK_BYTES, RAW_BLOCK_HEADER_BYTES
 from shardkit.format.index import MALFORMED
 from shardkit.format.places import SamplePlaces
@@ -114,9 +115,10 @@ class PlacedBlock:
         return key, {name: place for name, place in places.items() if name in self.fields}
 
     def _read_with_its_block(self, at: int) -> SampleTuple:
+        decode = decode_foreign if self.shard.is_indexed else decode_tuples
         count, numbers = len(self.places), range(self.number, self.number + 1)
         return self.shard.read_blocks(
-            numbers, lambda _, raw: decode_tuples(raw, count, self.fields)[at], self.counters
+            numbers, lambda _, raw: decode(raw, count, self.fields)[at], self.counters
         )[0]
 
 

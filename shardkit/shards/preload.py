@@ -25,7 +25,7 @@ _BLOCKS_A_REQUEST = 4
 
 def preload(catalog: Catalog) -> Catalog:
     """Return the same shards, whose blocks no longer need the store."""
-    needed, room = int(catalog.raw_bytes.sum()), usable_memory()
+    needed, room = sum(each.raw_bytes for each in catalog.manifest.all_shards), usable_memory()
     if needed > room * 0.8:
         raise InputError(
             f"{catalog.store.url} has {format_size(needed)} uncompressed, too much to preload into "
@@ -35,6 +35,9 @@ def preload(catalog: Catalog) -> Catalog:
     preloaded = catalog.wrapped(memory)
     with catalog.pool() as pool:
         opened, end = list(pool.map(preloaded.open, range(len(catalog)))), 0
+        for layer in map(preloaded.layer, range(len(catalog.manifest.layers))):
+            opened += (own := list(pool.map(layer.open, range(len(layer)))))
+            list(pool.map(ShardReader.schema, own))
         for shard in opened:
             memory.offsets[shard.name] = (end + np.cumsum([0, *shard.blocks.raw_bytes])).tolist()
             end = memory.offsets[shard.name][-1]

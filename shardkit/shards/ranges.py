@@ -1,7 +1,7 @@
 """Checked byte ranges of one shard, from its store. The cache and preloading wrap these."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeVar
 
 from xxhash import xxh3_64_intdigest
@@ -109,7 +109,7 @@ class StoredRanges:
                 counters.add("retries")
             try:
                 with counters.timing("fetch_seconds"):
-                    size = self.store.read_into(self.name, span.offset, buffer)
+                    size = self._read(span, buffer, again=attempt > 0)
                 counters.add("fetched_bytes", size)
                 if size < span.size:
                     raise CorruptDataError(
@@ -124,9 +124,26 @@ class StoredRanges:
                 raise InputError(f"{self.name}: {error}") from None
         raise self._unreadable(f"{what} cannot be read: {problem}")
 
+    def _read(self, span: Span, buffer: memoryview, again: bool) -> int:
+        return self.store.read_into(self.name, span.offset, buffer)
+
     def _unreadable(self, problem: str) -> CorruptDataError:
         replaced = replacement_of(self.store, self.listed) if self.listed else None
         return CorruptDataError(replaced) if replaced else damage(self.store, self.name, problem)
+
+
+@dataclass(frozen=True, slots=True)
+class IndexedRanges(StoredRanges):
+    """The blocks are those of a tar, and the index is a file of the dataset."""
+
+    index: StoredRanges = field(kw_only=True)
+
+    def read_index(self, part: IndexPart, decode: Callable[[memoryview], Value]) -> Value:
+        return self.index.read_index(part, decode)
+
+    def _unreadable(self, problem: str) -> CorruptDataError:
+        tar = f"its tar {self.store.url}/{self.name} is not as it was indexed"
+        return self.index._unreadable(f"{tar}: {problem}")
 
 
 def checked(data: memoryview, checksum: int) -> memoryview:

@@ -2,15 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
 
 from shardkit.errors import CorruptDataError, InputError
 from shardkit.format import frames, index
 from shardkit.format.footer import FOOTER_BYTES, Footer, decode_footer, footer_offset
+from shardkit.format.foreign_tar import ForeignLayout
 from shardkit.format.index import BlockTable, FileNames, Tag
+from shardkit.format.layout import BlockLayout
 from shardkit.format.lengths import Lengths, decode_lengths, decode_totals
 from shardkit.format.manifest import ShardEntry
 from shardkit.format.places import PlaceTable
+from shardkit.format.samples_layout import SamplesLayout
 from shardkit.format.span import Span
 from shardkit.shards.counters import Counters
 from shardkit.shards.ranges import (
@@ -34,6 +41,8 @@ class ShardReader:
     footer: Footer
     blocks: BlockTable
     ranges: Ranges
+    is_indexed: bool = False
+    """Whether its blocks are those of a tar that another program wrote."""
 
     @classmethod
     def open(cls, store: Store, entry: ShardEntry, ranges: Ranges | None = None) -> "ShardReader":
@@ -51,7 +60,7 @@ class ShardReader:
             blocks = index.decode_blocks(checked(section, place.checksum))
             if (len(blocks), blocks.starts[-1]) != (entry.blocks, entry.samples):
                 raise CorruptDataError("its counts are not the ones that the manifest lists")
-            return cls(store, entry.name, footer, blocks, ranges)
+            return cls(store, entry.name, footer, blocks, ranges, entry.tar is not None)
 
         tail = Span(start, entry.footer_offset + FOOTER_BYTES - start)
         return ranges.read_index(IndexPart(0, tail), decode)
@@ -81,6 +90,15 @@ class ShardReader:
 
     def schema(self) -> dict[str, Any]:
         return self.section(index.SCHEMA, lambda data, _: dict(*index.decode_values(data)))
+
+    def held(self, base_samples: int) -> NDArray[np.int64]:
+        """Return which samples of its base a layer's shard holds, if not all."""
+        return self.section(index.SCHEMA, partial(index.decode_gaps, base_samples=base_samples))
+
+    def layout(self, usual: BlockLayout) -> BlockLayout:
+        """Return what decodes this shard's blocks, given the dataset's layout."""
+        is_foreign = self.is_indexed and isinstance(usual, SamplesLayout)
+        return ForeignLayout(cast(SamplesLayout, usual).fields) if is_foreign else usual
 
     @property
     def has_places(self) -> bool:

@@ -4,6 +4,7 @@ import os
 from urllib.parse import urlsplit
 
 from shardkit.errors import InputError
+from shardkit.format.entries import TarEntry
 from shardkit.format.manifest import Manifest
 from shardkit.storage.local import LocalStore
 from shardkit.storage.opening import StorageOptions, open_store
@@ -54,3 +55,7 @@ def sources_of(
         if (tar := entry.tar) and copied.tar:
             sources[copied.tar.name] = stores[tar.folder], ("" if tar.folder else prefix) + tar.name
     return sources
+
+
+def tar_url(dataset: Store, tar: TarEntry) -> str:
+    return f"{(tar.folder or dataset.url).rstrip('/')}/{tar.name}"

@@ -53,7 +53,7 @@ TAR_SUFFIXES = (*with_compressed(".tar"), ".tgz", ".tzst", ".tar.bz2", ".tar.xz"
 
 def is_compressed(file: InputFile) -> bool:
     with file.open() as stored:
-        return _compression(stored) is not None
+        return compression_of(stored) is not None
 
 
 @contextmanager
@@ -63,7 +63,7 @@ def open_decompressed(file: InputFile, advance: Advance = lambda _: None) -> Ite
     Compressed content is checked as it is read, so it is known to be whole only at its end.
     """
     with file.open() as stored:
-        if (name := _compression(stored)) not in _OPENERS:
+        if (name := compression_of(stored)) not in _OPENERS:
             raise InputError(
                 f"{file.url} is compressed with {name}; expected a plain file, gzip or zstd. "
                 "Decompress it first."
@@ -89,7 +89,7 @@ def check_whole(file: InputFile) -> None:
             pass
 
 
-def _compression(stored: BinaryIO) -> str | None:
+def compression_of(stored: BinaryIO) -> str | None:
     head = stored.read(16)
     stored.seek(0)
     return next((name for magic, name in _MAGICS.items() if head.startswith(magic)), None)

@@ -9,7 +9,7 @@ from shardkit.extras import require
 from shardkit.progress import Progress
 from shardkit.sources import hf
 from shardkit.sources.classes import warn_of_no_classes
-from shardkit.sources.earlier_packs import leave_out_datasets
+from shardkit.sources.earlier_packs import leave_out_datasets, refuse_revised
 from shardkit.sources.finding import find_inputs
 from shardkit.sources.image_check import with_image_check
 from shardkit.sources.inputs import Inputs
@@ -69,6 +69,7 @@ def list_inputs(sources: Sequence[str], dest: Store, options: PackOptions) -> In
     inputs = find_inputs(sources, dest, options.storage_options, keep_zips=as_they_are)
     leave_out_datasets(inputs, options)
     if not as_they_are:
+        refuse_revised(inputs)
         leave_out_uncommitted(inputs)
     return inputs
 

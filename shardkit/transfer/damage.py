@@ -19,15 +19,20 @@ from shardkit.transfer.readback import Fetcher, Readback
 
 # The shard reader's own advice, which would be odd coming from `verify`.
 _ADVICE = ". Run `shardkit verify"
+_WRONG_SHA256 = "its SHA-256 is not the manifest's, though every block and the index are sound"
 
 
 @dataclass(frozen=True, slots=True)
 class ListedShard:
     entry: ShardEntry
     """Its name includes the dataset's prefix."""
-    first_sample: int
+    first_sample: int | None
+    """None for a layer's shard, whose samples need not be neighbours."""
     copy: Store | None = None
     """Has the same shard, whose index may name the samples when this one's cannot."""
+    tar_store: Store | None = None
+    """Holds its indexed tar, if that does not lie below the dataset's folder."""
+    with_tar: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +82,10 @@ class Inspector:
             # A shard that is cut short or is another has no sound index, which is the same fault.
             cause = findings[0] if findings else _in_the_index(entry.name, error)
             return [self._on_every_sample(cause, listed), *self._blocks_by_copy(listed, findings)]
+        if entry.tar:
+            return (findings or self._check_index_file(shard, entry)) + self._check_tar(
+                shard, listed
+            )
         if self.quick:
             return findings + _check_sections(shard)
         readback = Readback(self.fetcher, entry.name, entry.bytes)
@@ -86,12 +95,38 @@ class Inspector:
         if sha256 == entry.sha256:  # It was the link.
             return findings
         findings += self._in_blocks(damaged, shard, listed) + _check_sections(shard)
-        problem = "its SHA-256 is not the manifest's, though every block and the index are sound"
-        return findings or [Finding("content", entry.name, problem)]
+        return findings or [Finding("content", entry.name, _WRONG_SHA256)]
+
+    def _check_index_file(self, shard: ShardReader, entry: ShardEntry) -> list[Finding]:
+        findings = _check_sections(shard)
+        if findings or self.quick:
+            return findings
+        is_sound = self.fetcher.holds(entry.name, entry.bytes, entry.sha256, self.progress)
+        return [] if is_sound else [Finding("content", entry.name, _WRONG_SHA256)]
+
+    def _check_tar(self, shard: ShardReader, listed: ListedShard) -> list[Finding]:
+        tar, store = listed.entry.tar, listed.tar_store or self.fetcher.store
+        if not (tar and listed.with_tar):
+            return []
+        fetcher = replace(self.fetcher, store=store)
+        findings = list(
+            replace(self, fetcher=fetcher)._check_listing(tar.name, tar.bytes, tar.sha256)
+        )
+        if findings and findings[0].kind == "missing":
+            findings = [self._on_every_sample(findings[0], listed)]
+        elif not self.quick:
+            readback = Readback(fetcher, tar.name, tar.bytes)
+            if readback.sha256(self.progress) != tar.sha256:
+                sha256, damaged = _scan(readback.chunks(), shard.blocks)
+                findings += self._in_blocks(damaged, shard, listed)
+                if sha256 != tar.sha256 and not findings:
+                    findings = [Finding("content", tar.name, _WRONG_SHA256)]
+        name = f"{store.url}/{tar.name}" if listed.tar_store else tar.name
+        return [replace(finding, name=name) for finding in findings]
 
     def _blocks_by_copy(self, listed: ListedShard, findings: Sequence[Finding]) -> list[Finding]:
         """Check the blocks of a shard whose index is damaged, if a copy has that index."""
-        if self.quick or findings or listed.copy is None:
+        if self.quick or findings or listed.copy is None or listed.entry.tar:
             return []
         try:
             shard = ShardReader.open(listed.copy, listed.entry)
@@ -108,7 +143,8 @@ class Inspector:
         for number in numbers:
             start, end = shard.blocks.starts[number : number + 2].tolist()
             problem = f"block {number} fails its checksum"
-            samples = (end - start, listed.first_sample + start, keys[start:end])
+            first = None if listed.first_sample is None else listed.first_sample + start
+            samples = (end - start, first, keys[start:end])
             findings.append(Finding("block", shard.name, problem, number, *samples))
         return findings
 

@@ -11,6 +11,7 @@ from shardkit.format.manifest import MANIFEST_NAME, Manifest
 from shardkit.progress import SILENT, Progress
 from shardkit.shards.manifest import StoredManifest, fetch_manifest
 from shardkit.shards.replacement import recover_command, unfinished_swap
+from shardkit.shards.tars import TarStores, open_tar_stores
 from shardkit.storage.command_line import as_arguments
 from shardkit.storage.local import LocalStore
 from shardkit.storage.opening import StorageOptions, Url, open_store
@@ -37,14 +38,16 @@ class _Expected:
     files: Sequence[SourceFile] = ()
     findings: list[Finding] = field(default_factory=list)
     is_another_dataset: bool = False
+    samples: int = 0
 
     @property
     def count(self) -> int:
-        return len(self.shards) + len(self.files)
+        return sum(2 if shard.entry.tar else 1 for shard in self.shards) + len(self.files)
 
     @property
     def bytes(self) -> int:
-        return sum(s.entry.bytes for s in self.shards) + sum(file.size for file in self.files)
+        tars = sum(shard.entry.tar.bytes for shard in self.shards if shard.entry.tar)
+        return sum(s.entry.bytes for s in self.shards) + tars + sum(f.size for f in self.files)
 
 
 def verify(
@@ -63,7 +66,7 @@ def verify(
     began = time.monotonic()
     if against is None:
         source, store = None, open_store(url, storage_options)
-        expected = _by_own_manifest(store)
+        expected = _by_own_manifest(store, storage_options)
     else:
         source, store = locate(against, url, storage_options)
         expected = _by_local_copy(store, source)
@@ -79,12 +82,14 @@ def verify(
     where = f"{store.url}/{expected.files[0].name}" if is_file else store.url
     kinds = {finding.kind for finding in findings} - {"local"}
     repairable = "manifest" in kinds or (kinds and expected.count)
+    if any(shard.entry.tar and not shard.entry.tar.owned for shard in expected.shards):
+        repairable = False  # An upload would not touch tars that are not the dataset's own.
     return Report(
         ok=not findings,
         findings=findings,
         url=where,
         files=expected.count,
-        samples=sum(shard.entry.samples for shard in expected.shards),
+        samples=expected.samples,
         bytes=expected.bytes,
         content_read=not quick,
         repair=repair
@@ -93,14 +98,16 @@ def verify(
     )
 
 
-def _by_own_manifest(store: Store) -> _Expected:
+def _by_own_manifest(store: Store, options: StorageOptions) -> _Expected:
     if isinstance(store, LocalStore) and store.folder.is_file():
         raise InputError(
             f"{store.url} is a file. Give a dataset's folder, or compare the file with --against."
         )
     there = fetch_manifest(store)
     if there and there.manifest:
-        return _Expected(list(_listed(there.manifest, "", None)))
+        tars = open_tar_stores(store, there.manifest, options)
+        shards = list(_listed(there.manifest, "", None, tars))
+        return _Expected(shards, samples=there.manifest.samples)
     finding = _no_manifest(MANIFEST_NAME, there)
     if there is None:
         problem = (
@@ -124,7 +131,8 @@ def _by_local_copy(store: Store, source: Inventory) -> _Expected:
                 f"{dataset.manifest.samples:,} here)"
             )
             expected.findings.append(Finding("manifest", name, problem))
-        expected.shards += _listed(dataset.manifest, dataset.prefix, dataset.store)
+        expected.shards += _listed(dataset.manifest, dataset.prefix, dataset.store, {})
+        expected.samples += dataset.manifest.samples
     return expected
 
 
@@ -134,21 +142,30 @@ def _no_manifest(name: str, there: StoredManifest | None) -> Finding:
     return Finding("manifest", name, f"it cannot be read: {there.problem}")
 
 
-def _listed(manifest: Manifest, prefix: str, copy: Store | None) -> Iterator[ListedShard]:
+def _listed(
+    manifest: Manifest, prefix: str, copy: Store | None, tars: TarStores
+) -> Iterator[ListedShard]:
     first_sample = 0
-    for entry in manifest.shards:
-        yield ListedShard(replace(entry, name=prefix + entry.name), first_sample, copy)
+    for number, entry in enumerate(manifest.all_shards):
+        tar = entry.tar and replace(entry.tar, name=prefix + entry.tar.name)
+        yield ListedShard(
+            replace(entry, name=prefix + entry.name, tar=tar),
+            first_sample if number < len(manifest.shards) else None,
+            copy,
+            tars[tar.folder] if tar and tar.folder else None,
+        )
         first_sample += entry.samples
 
 
 def _inspect(store: Store, expected: _Expected, quick: bool, progress: Progress) -> list[Finding]:
     # A file is hashed in order, so more files than cores are open to even out the last ones.
-    threads = max(_REMOTE_REQUESTS if store.remote else 0, 2 * usable_cores())
-    ahead = threads // max(1, expected.count) if store.remote else 0
-    if not store.remote and expected.count < usable_cores():
+    is_remote = any((shard.tar_store or store).remote for shard in expected.shards) or store.remote
+    threads = max(_REMOTE_REQUESTS if is_remote else 0, 2 * usable_cores())
+    ahead = threads // max(1, expected.count) if is_remote else 0
+    if not is_remote and expected.count < usable_cores():
         ahead = 8  # An idle core can at least do the reading.
     if quick:
-        progress.start("Verifying", expected.count, "files")
+        progress.start("Verifying", len(expected.shards) + len(expected.files), "files")
     else:
         progress.start("Verifying", expected.bytes)
     with ThreadPool(threads) as file_pool, ThreadPool(threads) as chunk_pool:
@@ -168,9 +185,11 @@ def _check_shard(inspector: Inspector, shard: ListedShard) -> list[Finding]:
     findings = inspector.check_shard(shard)
     if shard.copy:
         at_home = Inspector(Fetcher(shard.copy, inspector.fetcher.pool, 0), inspector.quick, SILENT)
+        # The local copy's tar may lie elsewhere.
+        shard_at_home = replace(shard, copy=None, with_tar=False)
         findings += (
             replace(finding, kind="local", name=f"{shard.copy.url}/{finding.name}")
-            for finding in at_home.check_shard(replace(shard, copy=None))
+            for finding in at_home.check_shard(shard_at_home)
         )
     return findings
 

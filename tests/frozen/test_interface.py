@@ -42,7 +42,10 @@ SIGNATURES = {
     "copy": "src, dst, *, threads=None, part_size=None, limit_rate=None, retry_for=None, "
     "recheck=False, overwrite=False, abort=False, storage_options=None, compress=False, "
     "src_options=None, dst_options=None",
+    "index": "tars, dest, *, append=False, overwrite=False, workers=None, scheduler=None, "
+    "storage_options=None",
     "pack": "source, dest, **options",
+    "remove": "url, keys=(), purge=False, *, storage_options=None",
     "precompute": "ds, fn, dir, *, params=None, version=None",
     "upload": "path, url, *, threads=None, part_size=None, limit_rate=None, retry_for=None, "
     "recheck=False, overwrite=False, abort=False, storage_options=None, compress=False",
@@ -51,6 +54,8 @@ SIGNATURES = {
 }
 ERRORS = ["CheckpointError", "CorruptDataError", "InputError", "ShardkitError", "StorageError"]
 RESULTS = {
+    "index": "dest samples tars bytes index_bytes total_samples kept_tars",
+    "remove": "url samples unknown already_removed purged total_samples",
     "pack": "dest source samples shards bytes raw_bytes total_samples kept_shards left_out skipped "
     "summary",
     "upload": "url files bytes sent_files sent_bytes reused_bytes skipped_files skipped_bytes "
@@ -74,6 +79,8 @@ FLAGS = {
     "copy": "threads part-size limit-rate retry-for recheck overwrite abort json compress "
     "src-option dst-option",
     "verify": "quick against json",
+    "index": "append overwrite workers scheduler json",
+    "remove": "key keys purge json",
     "recover": "discard json",
     "info": "preview json",
     "cat": "",

@@ -13,6 +13,7 @@ from shardkit.dataset.fetching import Positions
 from shardkit.dataset.units import StoredSamples
 from shardkit.errors import CorruptDataError, InputError
 from shardkit.format import tar
+from shardkit.format.foreign_tar import find_samples
 from shardkit.format.lengths import (
     NO_ARRAY,
     flat_array,
@@ -100,7 +101,9 @@ class Documents:
         """Return what finds a field's values as `dtype`, given all the types that it has."""
         if self._is_table:
             return partial(_in_column, field, self._lists[field][0], dtype)
-        return partial(_in_files, field, None if stored == {dtype.str} else dtype)
+        is_indexed = any(entry.tar for entry in self.catalog.manifest.shards)
+        find = _in_any_tar if is_indexed else _in_own_tar
+        return partial(_in_files, find, field, None if stored == {dtype.str} else dtype)
 
     def _unusable(self, position: int, field: str, count: int, tokens: int) -> InputError:
         """Look at the sample itself, since the index does not say why it has no length."""
@@ -125,13 +128,27 @@ class Documents:
 
 
 def _in_files(
-    field: str, convert_to: np.dtype[Any] | None, raw: memoryview, count: int, wanted: Positions
+    find: Callable[[str, memoryview, int, Positions], Located],
+    field: str,
+    convert_to: np.dtype[Any] | None,
+    raw: memoryview,
+    count: int,
+    wanted: Positions,
 ) -> Located:
-    names, starts, ends = tar.members(raw, count)
-    members = wanted if len(names) == count else _members_of(field, names, count, wanted)
-    files = Located(raw, np.array(starts)[members], np.array(ends)[members])
+    files = find(field, raw, count, wanted)
     # An array ends with its file and the index has its length, so no header need be read.
     return files if convert_to is None else _converted(files, convert_to)
+
+
+def _in_own_tar(field: str, raw: memoryview, count: int, wanted: Positions) -> Located:
+    names, starts, ends = tar.members(raw, count)
+    members = wanted if len(names) == count else _members_of(field, names, count, wanted)
+    return Located(raw, np.array(starts)[members], np.array(ends)[members])
+
+
+def _in_any_tar(field: str, raw: memoryview, count: int, wanted: Positions) -> Located:
+    samples = find_samples(raw, count)
+    return Located(raw, *np.array([samples[at][1][field] for at in wanted.tolist()]).T)
 
 
 def _members_of(field: str, names: Sequence[str], count: int, wanted: Positions) -> Positions:

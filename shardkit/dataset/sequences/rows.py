@@ -22,6 +22,7 @@ from shardkit.dataset.fetching import (
 )
 from shardkit.dataset.sequences.cells import Cells, plan_cells, selected_in
 from shardkit.dataset.sequences.documents import Documents, Locate
+from shardkit.dataset.sequences.joined import shards_with
 from shardkit.dataset.sequences.layout import SequenceLayout
 from shardkit.dataset.sequences.methods import METHODS, Pieces
 from shardkit.dataset.sequences.options import SequenceOptions
@@ -40,8 +41,8 @@ _MOST_KEPT_LENGTHS = 2**23
 def sequences_of(view: View, options: SequenceOptions) -> View:
     if not view.is_stored:
         raise InputError("`sequences` packs stored samples, and these are made from others.")
-    documents = Documents(view.catalog, options.fields)
-    selection = None if view.selection is None else np.sort(view.selection)
+    catalog, selection = shards_with(view, options.fields)
+    documents = Documents(catalog, options.fields)
     return View(TokenRows(documents, selection, options, plan_cells(documents, selection, options)))
 
 

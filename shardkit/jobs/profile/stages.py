@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from torch.utils.data import DataLoader, IterableDataset
@@ -17,6 +17,7 @@ from shardkit.reading.torch.tensors import TensorCollator, for_hand_over
 from shardkit.reading.torch.workers import unchanged
 from shardkit.shards.catalog import Catalog
 from shardkit.shards.counters import Counters
+from shardkit.shards.ranges import StoredRanges
 from shardkit.shards.reader import ShardReader
 from shardkit.shuffling import permutation
 
@@ -37,9 +38,10 @@ def time_stages(
     shards: Catalog, decode: Callable[[Sample], Sample], batch_size: int
 ) -> dict[Stage, float]:
     """Return the seconds that a batch takes in each stage."""
-    blocks, layout, collator = _some_blocks(shards), layout_of(shards.manifest), TensorCollator()
+    blocks, layout = _some_blocks(shards), layout_of(shards.base().manifest)
+    collator = TensorCollator()
     a_sample, columns = _time_reading(shards, layout, blocks[:_PARSED_BLOCKS])
-    if shards.store.remote and not shards.wrappers:
+    if shards.remote and not shards.wrappers:
         a_sample["fetch"] = _time_link(shards, blocks)
     seconds = {stage: each * batch_size for stage, each in a_sample.items()}
     columns = [column[np.arange(batch_size) % len(column)] for column in columns]
@@ -72,7 +74,8 @@ def _time_reading(
     def read(block: _SampledBlock, counters: Counters) -> Columns:
         def parse(_: int, raw: memoryview) -> Columns:
             with counters.timing("parse_seconds"):
-                return [column.copy() for column in layout.decode(raw, block.samples)]
+                columns = block.shard.layout(layout).decode(raw, block.samples)
+                return [column.copy() for column in columns]
 
         numbers = range(block.number, block.number + 1)
         return block.shard.read_blocks(numbers, parse, counters)[0]
@@ -99,9 +102,8 @@ def _time_link(shards: Catalog, blocks: Sequence[_SampledBlock]) -> float:
 
     def fetch(block: _SampledBlock) -> int:
         span = block.shard.blocks[block.number].stored
-        return shards.store.read_into(
-            block.shard.name, span.offset, memoryview(bytearray(span.size))
-        )
+        ranges = cast(StoredRanges, block.shard.ranges)
+        return ranges.store.read_into(ranges.name, span.offset, memoryview(bytearray(span.size)))
 
     with shards.pool() as pool:
         began = time.perf_counter()

@@ -33,7 +33,7 @@ def with_cache(catalog: Catalog, cache_dir: Path, budget: int, kept: CachedManif
     if budget < LEAST_BUDGET_BYTES:
         warn(f"cache_size is {format_size(budget)}, which holds nothing. Give a size like '50GB'.")
         return catalog
-    names = frozenset(file_name(entry.footer_checksum) for entry in catalog.manifest.shards)
+    names = frozenset(file_name(entry.footer_checksum) for entry in catalog.manifest.all_shards)
     folder = CacheFolder(cache_dir.resolve() / FOLDER_NAME, budget, names | {kept.name})
     folder.tidy()
     kept.keep(catalog.manifest, folder)

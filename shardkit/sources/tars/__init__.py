@@ -26,7 +26,7 @@ def recognise(inputs: Inputs, options: PackOptions) -> str | None:
 
 
 def open_source(request: Request) -> Source:
-    files = _select(request.inputs)
+    files = select_archives(request.inputs)
     request.snapshot.add(files)
     parts, about = describe(files, request)
     if table := whole_table(parts):
@@ -36,7 +36,7 @@ def open_source(request: Request) -> Source:
     return source
 
 
-def _select(inputs: Inputs) -> list[InputFile]:
+def select_archives(inputs: Inputs) -> list[InputFile]:
     if len(inputs) == 1:
         return list(inputs)
     return inputs.select(_may_be_archive, "tar archive", expected=MANIFEST_NAME)

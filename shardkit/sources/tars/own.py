@@ -18,6 +18,7 @@ from shardkit.shards.catalog import Catalog
 from shardkit.shards.manifest import find_manifest
 from shardkit.shards.reader import ShardReader
 from shardkit.sources.dataset import common_classes
+from shardkit.sources.earlier_packs import only_whole
 from shardkit.sources.inputs import InputFile, first_few, warn_of_left_out
 from shardkit.sources.protocols import About, Log, Request
 
@@ -136,6 +137,8 @@ def _dataset_in(folder: str, request: Request) -> Catalog | None:
         return None  # Other tools write a manifest.json too.
     if not manifest:
         return None
+    if manifest.revisions:
+        raise only_whole(request.inputs.store, folder)
     shards = [replace(entry, name=folder + entry.name) for entry in manifest.shards]
     return Catalog(request.inputs.store, replace(manifest, shards=shards))
 

@@ -17,7 +17,7 @@ from shardkit.transfer.publish.location import Location
 from shardkit.transfer.tasks import run_all
 
 # Of a pack, of an upload, and of a manifest.
-_PARTIAL_NAME = re.compile(r"\.(shard-.*|shardkit-.*\.shard|manifest\.json)\.partial")
+_PARTIAL_NAME = re.compile(r"\.((shard|layer)-.*|shardkit-.*\.shard|manifest\.json)\.partial")
 _PARTIAL_STATE_NAME = "..publish.json.partial"
 
 

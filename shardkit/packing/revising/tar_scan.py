@@ -1,0 +1,257 @@
+"""One pass over a tar that another program wrote, which gives its index."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, BinaryIO, NamedTuple
+
+from shardkit.errors import InputError
+from shardkit.format import index, places
+from shardkit.format.block import RawBlock, store_block
+from shardkit.format.entries import TarEntry
+from shardkit.format.foreign_tar import CutHeaderError, FieldSpans, TarMember, read_member
+from shardkit.format.frames import MAX_FRAME_BYTES
+from shardkit.format.lengths import array_lengths, is_npy
+from shardkit.format.limits import MAX_BLOCK_BYTES, MAX_SECTION_BYTES
+from shardkit.format.manifest import SAMPLES_LAYOUT
+from shardkit.format.names import is_field
+from shardkit.format.shard import ShardEncoder
+from shardkit.format.span import Span
+from shardkit.format.tar import RECORD
+from shardkit.packing.shards import PackedShard
+from shardkit.sources.compressed import compression_of
+from shardkit.sources.inputs import InputFile, first_few
+from shardkit.threads import pause
+from shardkit.units import MiB, format_size, plural
+
+_BLOCK_BYTES = MiB
+# A request has latency to spread, and a disk's chunk should stay in the processor's cache.
+_REMOTE_CHUNK_BYTES, _LOCAL_CHUNK_BYTES = 8 * MiB, 2 * MiB
+_CLASS = "cls"
+_REPACK = "`shardkit pack` takes such a tar, and writes shards of its own."
+
+
+class TarTask(NamedTuple):
+    file: InputFile
+    folder: str
+    name: str
+    """With `folder`, where the manifest will say that the tar lies."""
+    index_name: str
+
+
+class TarIndex(NamedTuple):
+    shard: PackedShard | None
+    """None for a tar that holds no sample."""
+    data: bytes
+    warnings: Sequence[str]
+
+
+def scan_tar(task: TarTask, advance: Callable[[int], None] = lambda _: None) -> TarIndex:
+    with task.file.open() as stored:
+        if compression := compression_of(stored):
+            raise InputError(
+                f"{task.file.url} is compressed with {compression}, so it cannot be read in "
+                "ranges. Decompress it, or use `shardkit pack`."
+            )
+        return _TarScan(task, _TarBuffer(stored, task.file, advance)).run()
+
+
+class _TarBuffer:
+    """The bytes that have been read, from the start of the open block on."""
+
+    def __init__(self, stored: BinaryIO, file: InputFile, advance: Callable[[int], None]) -> None:
+        self._stored: Any = stored
+        self._url, self._advance = file.url, advance
+        self._chunk_bytes = _REMOTE_CHUNK_BYTES if file.store.remote else _LOCAL_CHUNK_BYTES
+        self._memory = memoryview(bytearray(min(file.size(), 2 * self._chunk_bytes)))
+        self.size, self.sha256 = file.size(), hashlib.sha256()
+        self.offset = 0
+        """Where `data` starts in the tar."""
+        self.data = self._memory[:0]
+
+    @property
+    def left(self) -> int:
+        """The bytes from `offset` to the end of the tar."""
+        return self.size - self.offset
+
+    def extend(self, count: int) -> None:
+        """Read on until `data` has `count` bytes, or the rest of the tar."""
+        if len(self.data) >= min(count, self.left):
+            return
+        if count > MAX_BLOCK_BYTES:
+            raise InputError(
+                f"{self._url} holds a sample or a file of over {format_size(MAX_BLOCK_BYTES)}, "
+                "which is the limit. Cut it into smaller ones."
+            )
+        pause(0)
+        held, wanted = (
+            len(self.data),
+            min(self.left, max(count, len(self.data) + self._chunk_bytes)),
+        )
+        if wanted > len(self._memory):
+            self._memory = memoryview(bytearray(wanted + wanted // 4))
+        self._memory[:held] = self.data
+        self.data, new = self._memory[:wanted], self._memory[held:wanted]
+        if self._stored.readinto(new) < len(new):
+            raise InputError(f"{self._url} shrank while it was being read.")
+        self.sha256.update(new)
+        self._advance(len(new))
+
+    def drop(self, count: int) -> None:
+        self.offset, self.data = self.offset + count, self.data[count:]
+
+
+class _TarScan:
+    """Offsets count from the start of the open block."""
+
+    def __init__(self, task: TarTask, buffer: _TarBuffer) -> None:
+        self._task, self._url, self._buffer = task, task.file.url, buffer
+        self._index = bytearray()
+        self._encoder = ShardEncoder(self._index.extend, False, {"layout": SAMPLES_LAYOUT})
+        self._samples: list[tuple[str, FieldSpans]] = []
+        """Those of the open block."""
+        self._seen: dict[str, tuple[str, ...]] = {}
+        """The fields of the first sample that had each key."""
+        self._shapes: dict[tuple[str, ...], tuple[str, ...]] = {}
+        self._fields: Counter[str] = Counter()
+        self._key_bytes = 0
+        self._has_classes = False
+        self._repeated: list[str] = []
+        self._left_out: list[str] = []
+        self._warnings: list[str] = []
+
+    def run(self) -> TarIndex:
+        self._check_end(self._read_members())
+        if not self._samples:
+            return TarIndex(None, b"", [f"Left out {self._url}, which holds no sample."])
+        self._close_block(self._buffer.left)
+        task, buffer = self._task, self._buffer
+        tar = TarEntry(task.folder, task.name, buffer.size, buffer.sha256.hexdigest())
+        entry = replace(self._encoder.finish(task.index_name), tar=tar)
+        shard = PackedShard(entry, dict(self._fields), [_CLASS] * self._has_classes, 0, None)
+        return TarIndex(shard, bytes(self._index), self._all_warnings())
+
+    def _read_members(self) -> int:
+        """Return where the archive ends."""
+        at, last_key, fields = 0, None, FieldSpans()
+        while member := self._member(at):
+            name, _, start, stop = member
+            if named := member.key_and_field():
+                key, field = named
+                if key != last_key:
+                    if self._samples and max(at, stop - _BLOCK_BYTES // 8) >= _BLOCK_BYTES:
+                        self._close_block(at)
+                        start, stop = start - at, stop - at
+                    self._samples.append((last_key := key, fields := {}))
+                if field in fields:
+                    raise InputError(f"{self._url} holds {name} twice in a row. {_REPACK}")
+                fields[field] = start, stop
+            elif not member.is_folder:
+                self._left_out.append(name)
+            at = stop + -stop % RECORD
+            if at > self._buffer.left:
+                raise InputError(f"{self._url} is cut off inside {name}.")
+        return at
+
+    def _member(self, at: int) -> TarMember | None:
+        buffer, ahead = self._buffer, RECORD
+        while at < buffer.left or not at:
+            try:
+                return read_member(buffer.data, at, check=True)
+            except CutHeaderError:
+                if len(buffer.data) == buffer.left:
+                    raise self._bad_header(at, "the file ends in a header") from None
+                buffer.extend(max(at, len(buffer.data)) + ahead)
+                ahead *= 2
+            except ValueError as error:
+                raise self._bad_header(at, str(error)) from None
+        return None
+
+    def _bad_header(self, at: int, problem: str) -> InputError:
+        if "sparse" in problem:
+            return InputError(f"{self._url} holds a sparse file. {_REPACK}")
+        if not (offset := self._buffer.offset + at):
+            return InputError(f"{self._url} is not a tar archive.")
+        return InputError(f"{self._url} is damaged at byte {offset:,}: {problem}.")
+
+    def _check_end(self, at: int) -> None:
+        buffer, checked = self._buffer, at
+        if at == buffer.left:
+            self._warnings.append(f"{self._url} has no end-of-archive marker, and may be cut off.")
+        while checked < buffer.left:
+            buffer.extend(checked + _BLOCK_BYTES)
+            if buffer.data[checked:].tobytes().strip(b"\0"):
+                raise InputError(
+                    f"{self._url} goes on after its end-of-archive marker, where WebDataset stops "
+                    f"reading. If it is several archives, {_REPACK}"
+                )
+            checked = len(buffer.data)
+        buffer.extend(buffer.left)
+
+    def _close_block(self, size: int) -> None:
+        raw, samples = self._buffer.data[:size], self._samples
+        keys, names = [key for key, _ in samples], self._check_samples()
+        arrays = list(filter(is_npy, names))
+        contents = (
+            {name: raw[slice(*fields[name])] for name in arrays if name in fields}
+            for _, fields in samples
+        )
+        lengths = array_lengths(list(contents), arrays) if arrays else {}
+        classes = [_class_number(raw, fields) for _, fields in samples] if _CLASS in names else []
+        tags = {_CLASS: classes} if classes.count(None) < len(classes) else {}
+        block = store_block(RawBlock(raw, keys, tags, lengths=lengths), None)  # type: ignore[arg-type]
+        if len(samples) * places.LEAST_MEAN_BYTES <= size <= MAX_FRAME_BYTES:
+            found = [(key, places.plain_places(raw, fields)) for key, fields in samples]
+            block = replace(block, index={**block.index, index.PLACES: index.encode_value(found)})
+        self._encoder.describe(block, Span(self._buffer.offset, size))
+        self._has_classes |= bool(tags)
+        self._buffer.drop(size)
+        self._samples = []
+
+    def _check_samples(self) -> set[str]:
+        """Count the open block's fields, and return their names."""
+        shapes: Counter[tuple[str, ...]] = Counter()
+        for key, fields in self._samples:
+            shape = self._shapes.setdefault(shape := tuple(fields), shape)
+            shapes[shape] += 1
+            if (earlier := self._seen.get(key)) is None:
+                self._seen[key] = shape
+            elif fields.keys().isdisjoint(earlier):
+                raise InputError(
+                    f"{self._url}: the files of the sample {key!r} are not neighbours, so "
+                    f"WebDataset would see several samples. {_REPACK}"
+                )
+            else:
+                self._repeated.append(key)
+            self._key_bytes += len(key.encode(errors="surrogateescape")) + 5
+        if self._key_bytes > MAX_SECTION_BYTES:
+            raise InputError(f"{self._url} has too many samples for one index. {_REPACK}")
+        for shape, count in shapes.items():
+            for field in shape:
+                if not is_field(field):
+                    raise InputError(f"{self._url}: {field!r} cannot be a field. {_REPACK}")
+                self._fields[field] += count
+        return {field for shape in shapes for field in shape}
+
+    def _all_warnings(self) -> list[str]:
+        warnings = list(self._warnings)
+        if names := self._left_out:
+            warnings.append(
+                f"Left out of {self._url}, as WebDataset does with links and with what is not "
+                f"named like key.field: {plural(len(names), 'member')} ({first_few(names)})."
+            )
+        if keys := self._repeated:
+            warnings.append(
+                f"{self._url} has several samples with one key ({first_few(map(repr, keys))}). "
+                "All are kept, and cannot be looked up or joined to by that key."
+            )
+        return warnings
+
+
+def _class_number(raw: memoryview, fields: FieldSpans) -> int | None:
+    start, stop = fields.get(_CLASS, (0, 0))
+    with suppress(ValueError):
+        return int(raw[start:stop].tobytes()) if stop - start < 19 else None
+    return None
