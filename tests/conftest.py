@@ -1,5 +1,6 @@
 """Fixtures for all tests. Each area's own fixtures live in a plugin under `tests/support`."""
 
+import gc
 import os
 import signal
 import sys
@@ -31,8 +32,16 @@ settings.load_profile("seeded")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
+# The tests share the cores already, and these libraries' idle threads spin.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
 # A shell's background jobs ignore Ctrl-C, and the programs that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """Spare each full garbage collection, in forks too, the million objects of the imports."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

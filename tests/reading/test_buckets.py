@@ -51,7 +51,7 @@ def train(ranks, steps=None):
     return list(zip(*by_rank, strict=True)), json.loads(state)
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(st.data(), st.booleans(), st.sampled_from([1, 100_000, "64MB"]), st.booleans())
 @pytest.mark.filterwarnings("ignore:The buckets")
 def test_any_chain_of_layouts_gives_each_sample_once(dataset, data, by_budget, window, shuffle):

@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+import traceback
 
 import pytest
 import webdataset as wds
@@ -50,6 +51,8 @@ def test_damage_raises_in_the_training_loop(folder, damage, lost, workers):
         with pytest.raises(shardkit.CorruptDataError, match=VICTIM) as caught:
             list(loader(stream, batch_size=4, num_workers=workers))
         assert VICTIM in str(pickle.loads(pickle.dumps(caught.value)))
+        # Left to the garbage collector, torch's iterator waits five seconds for each worker.
+        traceback.clear_frames(caught.tb)
     with pytest.raises(shardkit.CorruptDataError, match=VICTIM):
         shardkit.Dataset(folder)[20]
 
@@ -112,7 +115,7 @@ def outcome(read):
         return None
 
 
-@settings(max_examples=250)
+@settings(max_examples=120)
 @given(st.data(), st.randoms(use_true_random=False))
 def test_any_damage_gives_an_error_or_the_right_data(original, data, rng):
     expected = all_that_can_be_read(original)

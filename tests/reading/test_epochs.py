@@ -77,8 +77,8 @@ def test_epochs_advance_by_themselves(dataset_of, make, persistent):
 @pytest.mark.parametrize(
     ("make", "start", "persistent"),
     [
-        (stock_loader, "spawn", False),
-        (stock_loader, "forkserver", True),
+        (stock_loader, "forkserver", False),
+        (stock_loader, "spawn", True),
         (our_loader, "spawn", True),
         (our_loader, "forkserver", False),
     ],

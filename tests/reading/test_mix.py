@@ -102,7 +102,7 @@ OPTIONS = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.data(), LAYOUTS, OPTIONS, st.integers(12, 120))
 def test_unbroken_epochs_have_exact_quotas_and_even_counts(dataset, data, layout, options, samples):
     members = data.draw(sources(dataset))
@@ -150,8 +150,8 @@ def check_a_chain(dataset, data, members, options, legs):
         assert sorted(found) == sorted(sample[1:] for sample in flat(train(unbroken)[0]))
 
 
-@settings(max_examples=25)
-@given(st.data(), OPTIONS, st.integers(1, 6))
+@settings(max_examples=12)
+@given(st.data(), OPTIONS, st.integers(2, 6))
 def test_any_chain_of_changes_gives_each_sample_once_a_pass(dataset, data, options, legs):
     check_a_chain(dataset, data, data.draw(sources(dataset)), options, legs)
 

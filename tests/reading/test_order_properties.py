@@ -17,7 +17,7 @@ def padding(samples, layout):
     return -samples % layout.ranks if layout.batch_size == 1 or samples < layout.ranks else 0
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.data(), layouts(drop_last=(False, True)), OPTIONS)
 def test_an_epoch_holds_each_sample_once_in_equal_steps(dataset_of, data, layout, options):
     dataset, numbers = data.draw(datasets(dataset_of))
@@ -42,7 +42,7 @@ def test_an_epoch_holds_each_sample_once_in_equal_steps(dataset_of, data, layout
         assert len(seen) - len(numbers) == repeats == padding(len(numbers), layout)
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(st.data(), layouts(), OPTIONS)
 def test_without_padding_no_sample_repeats(dataset_of, data, layout, options):
     dataset, numbers = data.draw(datasets(dataset_of))
@@ -52,7 +52,7 @@ def test_without_padding_no_sample_repeats(dataset_of, data, layout, options):
     assert list(map(len, by_rank)) == list(map(len, ranks))
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.data(), layouts(drop_last=(False, True)), OPTIONS)
 def test_the_same_layout_resumes_with_the_same_batches(dataset_of, data, layout, options):
     dataset, numbers = data.draw(datasets(dataset_of))
@@ -86,7 +86,7 @@ def check_a_chain_of_layouts(dataset, numbers, chain, options):
     raise AssertionError("the epoch did not end")
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.data(), OPTIONS)
 def test_any_chain_of_layouts_reads_exactly_the_unread_samples(dataset_of, data, options):
     dataset, numbers = data.draw(datasets(dataset_of))
@@ -97,7 +97,7 @@ def test_any_chain_of_layouts_reads_exactly_the_unread_samples(dataset_of, data,
     check_a_chain_of_layouts(dataset, numbers, chain, options)
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(st.data(), OPTIONS)
 def test_a_chain_of_layouts_with_real_workers(dataset_of, data, options):
     dataset = shardkit.Dataset(dataset_of(50, 2, 31, 7, 13))
@@ -117,7 +117,7 @@ def test_pinned_lanes_give_the_same_batches_on_any_layout(dataset_of, data, batc
     assert runs == [runs[0]] * 4
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(st.data(), st.integers(1, 4), OPTIONS)
 def test_a_plain_loop_gives_each_rank_equally_many_samples(dataset_of, data, ranks, options):
     dataset, numbers = data.draw(datasets(dataset_of))

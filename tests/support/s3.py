@@ -6,9 +6,11 @@ SHARDKIT_TEST_S3 names other servers to use, as in `moto` or `seaweedfs`.
 
 import json
 import os
+import tempfile
 from contextlib import ExitStack
 from functools import cache
 from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -35,14 +37,15 @@ def _no_real_account(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             patch.delenv(name)
         point_at(_NOWHERE, patch)
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        yield
+        caches = tmp_path_factory.mktemp("caches")
+        patch.setenv("XDG_CACHE_HOME", str(caches))
+        yield caches
 
 
 @pytest.fixture(autouse=True)
-def user_cache(_no_real_account, tmp_path_factory, monkeypatch):
+def user_cache(_no_real_account, monkeypatch):
     """The folder that stands for ~/.cache in this test."""
-    folder = tmp_path_factory.mktemp("cache")
+    folder = Path(tempfile.mkdtemp(dir=_no_real_account))
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
     return folder
 
