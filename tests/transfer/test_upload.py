@@ -78,7 +78,8 @@ def test_datasets_inside_a_folder_are_published_after_their_shards(tmp_path, rem
     write_dataset(tmp_path / "all" / "val", seed=1)
     write_file(tmp_path / "all" / "README", 10)
     shardkit.upload(tmp_path / "all", remote.url)
-    assert [r.key for r in proxy.seen("put")][-2:] == ["train/manifest.json", "val/manifest.json"]
+    written = [r.key for r in proxy.seen("put") if not r.key.endswith(".publish.json")]
+    assert written[-2:] == ["train/manifest.json", "val/manifest.json"]
     assert remote.files() == files_in(tmp_path / "all")
     assert shardkit.verify(remote.url, against=tmp_path / "all").samples == 120
 
