@@ -44,6 +44,10 @@ Found = TypeVar("Found")
 _MOST_WARNINGS = 20
 
 
+class WholeInputError(InputError):
+    """No single file is at fault, so --skip-bad does not apply."""
+
+
 @dataclass(frozen=True, slots=True)
 class About:
     """What is known before the first sample is packed. The first three must be plain JSON."""
@@ -119,7 +123,7 @@ def found_or_problem(fn: Callable[..., Found], arguments: Sequence[Any]) -> Foun
     """Return what is wrong with a bad input, for a thread or a worker that has no log."""
     try:
         return fn(*arguments)
-    except UsageError:
+    except (UsageError, WholeInputError):
         raise
     except InputError as error:
         return str(error)

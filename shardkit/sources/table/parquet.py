@@ -34,10 +34,6 @@ _MISSING_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 class ParquetTable(TableFile):
-    def __init__(self, file: InputFile) -> None:
-        super().__init__(file)
-        self._int96_unit = "ns"
-
     def survey(self, options: TableOptions, advance: Advance) -> None:
         self._int96_unit = self._safe_int96_unit()
         with self._open() as parquet:

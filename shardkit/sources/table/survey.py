@@ -13,6 +13,7 @@ from shardkit.errors import InputError
 from shardkit.format.rows_schema import ValueType
 from shardkit.sources.compressed import Advance
 from shardkit.sources.inputs import InputFile
+from shardkit.sources.protocols import WholeInputError
 from shardkit.sources.table.numbers import POINT
 from shardkit.sources.table.options import distinct
 
@@ -66,14 +67,10 @@ class Vocabularies(dict[str, set[str]]):
         self.setdefault(name, set()).update(words)
         if sum(map(len, self.values())) > MAX_CATEGORIES:
             largest = max(self, key=lambda each: len(self[each]))
-            raise TooManyCategories(
+            raise WholeInputError(
                 f"The --categorical columns have more than {MAX_CATEGORIES:,} distinct values, "
                 f"which is the limit. Leave out {largest!r}, which has the most."
             )
-
-
-class TooManyCategories(InputError):
-    """No single file is at fault, so --skip-bad does not apply."""
 
 
 class TableFile(ABC):

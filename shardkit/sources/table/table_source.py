@@ -11,10 +11,11 @@ from shardkit.errors import InputError, warn
 from shardkit.format.manifest import ROWS_LAYOUT, Manifest
 from shardkit.format.rows import room_for_rows
 from shardkit.format.rows_schema import FLOATS, INTEGERS, Schema, holds
+from shardkit.progress import SILENT
 from shardkit.sources.compressed import Advance
 from shardkit.sources.drafts import Draft
 from shardkit.sources.inputs import InputFile, first_few
-from shardkit.sources.protocols import About, Log, Request, RowSource
+from shardkit.sources.protocols import About, Log, Request, RowSource, found_or_problem
 from shardkit.sources.table import PARQUET_SUFFIXES
 from shardkit.sources.table.blocks import RowConversion, RowsDraft
 from shardkit.sources.table.delimited import survey_delimited
@@ -22,13 +23,7 @@ from shardkit.sources.table.options import TableOptions
 from shardkit.sources.table.parquet import ParquetTable
 from shardkit.sources.table.schema_builder import SchemaBuilder
 from shardkit.sources.table.shuffle_rows import RowArrays, blocks
-from shardkit.sources.table.survey import (
-    RowCells,
-    Section,
-    TableFile,
-    TooManyCategories,
-    Vocabularies,
-)
+from shardkit.sources.table.survey import RowCells, Section, TableFile, Vocabularies
 from shardkit.threads import ThreadPool, map_ahead
 from shardkit.units import plural
 
@@ -157,9 +152,10 @@ def _survey_all(
     progress, here = request.progress, request.map is map
     sizes = [file.size_or_zero() for file in files]
     progress.start("Surveying", sum(sizes))
-    survey = partial(_survey, options, progress.advance if here else None)
+    advance = (progress if here else SILENT).advance
+    survey = partial(found_or_problem, partial(survey_file, options=options, advance=advance))
     tables, words = [], Vocabularies()
-    for size, found in zip(sizes, request.map(survey, files), strict=True):
+    for size, found in zip(sizes, request.map(survey, zip(files)), strict=True):
         progress.advance(0 if here else size)
         for problem in [found] if isinstance(found, str) else found.bad:
             request.log.bad(problem)
@@ -185,16 +181,6 @@ def survey_file(file: InputFile, options: TableOptions, advance: Advance) -> Tab
     table = ParquetTable(file)
     table.survey(options, advance)
     return table
-
-
-def _survey(options: TableOptions, advance: Advance | None, file: InputFile) -> TableFile | str:
-    """Return the surveyed file, or what is wrong with it as a whole."""
-    try:
-        return survey_file(file, options, advance or (lambda _: None))
-    except TooManyCategories:
-        raise
-    except InputError as error:
-        return str(error)
 
 
 def _notes(tables: Sequence[TableFile]) -> list[str]:

@@ -9,12 +9,11 @@ from itertools import combinations
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from shardkit.errors import InputError
 from shardkit.format.index import FileNames
 from shardkit.format.names import is_field
 from shardkit.format.samples import Record, check_sample_size
 from shardkit.sources.inputs import first_few
-from shardkit.sources.protocols import Log
+from shardkit.sources.protocols import Log, found_or_problem
 from shardkit.sources.tars.archive import Archive
 from shardkit.units import plural
 
@@ -38,13 +37,8 @@ def archive_records(archive: Archive, log: Log) -> Iterator[Record]:
     _warn_of_dotted_names(archive, numbers, log)
     seen = reported = 0
     for key, runs in _runs_by_key(archive, numbers, hashes):
-        for members in _samples(archive, key, runs, log):
-            try:
-                record = _record(archive, key, members)
-            except InputError as error:
-                log.bad(str(error))
-            else:
-                yield record
+        samples = ((archive, key, members) for members in _samples(archive, key, runs, log))
+        yield from log.without_bad(found_or_problem(_record, each) for each in samples)
         seen += sum(map(len, runs))
         done = archive.stored_bytes * seen // len(numbers)
         log.advance(done - reported)
