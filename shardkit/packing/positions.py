@@ -44,7 +44,7 @@ def read_chunk(source: PositionalSource, skip_bad: bool, tasks: Iterable[Fetched
     for position, fetched in tasks:
         stamp = source.stamp(position)  # First, so that a change during the read shows later.
         try:
-            made = source.convert(position, fetched)
+            made = source.read(position, fetched)
             records = [(record, checked_tar_bytes(record)) for record in made]
         except UsageError:
             raise

@@ -82,15 +82,11 @@ class DatasetSamples(Items):
     def fetch(self, positions: NDArray[np.int64]) -> Generator[Record, None, None]:
         return read_records(self._view.subset(positions))
 
-    def read(self, position: int) -> Sequence[Record]:
-        [stored] = self.fetch(np.array([position]))
-        return self.convert(position, stored)
-
-    def convert(self, position: int, fetched: Record) -> Sequence[Record]:
+    def read(self, position: int, fetched: Record) -> Sequence[Record]:
         if self._as_stored:
             return [fetched]
         if self._transforms:
-            made = super().read(position)
+            made = super().read(position, fetched)
         else:
             try:
                 made = self._records({"__key__": fetched.key, **fetched.fields}, position)

@@ -40,8 +40,8 @@ class CheckedPositions(PositionalSource):
     def __len__(self) -> int:
         return len(self._source)
 
-    def read(self, position: int) -> Sequence[Record]:
-        return [_checked(record, self.name(position)) for record in self._source.read(position)]
+    def read(self, position: int, fetched: Any) -> Sequence[Record]:
+        return [_checked(each, self.name(position)) for each in self._source.read(position, None)]
 
     def name(self, position: int) -> str:
         return self._source.name(position)

@@ -48,7 +48,7 @@ class Items(PositionalSource):
     def __len__(self) -> int:
         return self._count
 
-    def read(self, position: int) -> Sequence[Record]:
+    def read(self, position: int, fetched: Any) -> Sequence[Record]:
         try:
             item = self._item(position)
             self._last = None

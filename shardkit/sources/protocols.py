@@ -161,7 +161,7 @@ class PositionalSource(Source, ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def read(self, position: int) -> Sequence[Record]:
+    def read(self, position: int, fetched: Any) -> Sequence[Record]:
         """Return the samples at a position, usually one. Many threads call this at once.
 
         An `InputError` from here is what --skip-bad skips.
@@ -180,15 +180,11 @@ class PositionalSource(Source, ABC):
         return permutation(len(self), seed, "pack")
 
     def fetch(self, positions: NDArray[np.int64]) -> Generator[Any, None, None]:
-        """Yield a value for each position, which `convert` gets, perhaps in another process.
+        """Yield a value for each position, which `read` gets, perhaps in another process.
 
-        Override both where positions are cheaper to load together than one by one.
+        Override it where positions are cheaper to load together than one by one.
         """
         return (None for _ in range(len(positions)))
-
-    def convert(self, position: int, fetched: Any) -> Sequence[Record]:
-        """Return what `read` would."""
-        return self.read(position)
 
 
 class PartedSource(Source, ABC, Generic[Part]):

@@ -25,7 +25,7 @@ class FileSource(PositionalSource):
     def __len__(self) -> int:
         return len(self.kept)
 
-    def read(self, position: int) -> Sequence[Record]:
+    def read(self, position: int, fetched: None) -> Sequence[Record]:
         sample = self.kept[position]
         key, fields, file_names = self.files.read(sample)
         tags: dict[str, Tag] = {}
