@@ -3,7 +3,6 @@
 A dataset made from two versions of its input would look sound, and be neither.
 """
 
-import os
 import time
 from array import array
 from collections.abc import Iterable, Iterator
@@ -81,17 +80,8 @@ def _states(files: Inputs) -> Iterator[int]:
 def _ask(store: Store, names: list[str]) -> list[int]:
     if store.remote:
         return [_remote_state(store.stat(name)) for name in names]
-    return [_local_state(f"{store.url}/{name}") for name in names]
+    return [hash(InputFile(store, name).stamp()) for name in names]
 
 
 def _remote_state(found: ObjectInfo | None) -> int:
     return hash((found.size, found.version)) if found else 0
-
-
-def _local_state(path: str) -> int:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return 0
-    # A writer can set the time of modification back, but not that of the last change.
-    return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
