@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from urllib.parse import unquote
 
 from shardkit.errors import InputError
@@ -37,6 +38,7 @@ def unescape_key(stem: str) -> str:
     return unquote(stem, errors="surrogateescape") if "%" in stem else stem
 
 
+@lru_cache(maxsize=1024)
 def is_field(name: str) -> bool:
     """Whether `name` can be stored as a field and comes back unchanged from any reader."""
     return bool(_FIELD.fullmatch(name)) and name == name.lower()

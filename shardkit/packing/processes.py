@@ -70,7 +70,9 @@ class _ReaderProcess:
                 # A child of the worker may hold the pipe open after the worker's end.
                 while self.process.is_alive():
                     if self._pipe.poll(1):
-                        return _unwrapped(self._pipe.recv())
+                        if isinstance(reply := self._pipe.recv(), Chunk):
+                            return reply
+                        raise reply
             self._death = self._explain_death()
         raise InputError(self._death)
 
@@ -85,12 +87,6 @@ class _ReaderProcess:
             f"A worker process ended {how} {when}. If it ran out of memory, use fewer workers. "
             "Run this again to carry on."
         )
-
-
-def _unwrapped(reply: Chunk | ShardkitError) -> Chunk:
-    if isinstance(reply, ShardkitError):
-        raise reply
-    return reply
 
 
 def _serve(pipe: Connection, at: Any, source: PositionalSource, skip_bad: bool) -> None:

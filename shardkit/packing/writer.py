@@ -5,8 +5,7 @@ import threading
 import weakref
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from types import TracebackType
-from typing import Any, Self
+from typing import Any
 
 from shardkit.errors import InputError, warn
 from shardkit.format.manifest import SAMPLES_LAYOUT, Manifest
@@ -134,7 +133,7 @@ def _drop(shards: ShardWriter, output: PackOutput, owner: int) -> None:
         warn(f"The Writer for {output.store.url} was never closed, so it published nothing.")
 
 
-class Writer:
+class Writer(AbstractContextManager["Writer"]):
     """Writes samples as a dataset, in the order given.
 
     The dataset is published by `close`, or at the end of the `with` block. An exception in that
@@ -177,13 +176,5 @@ class Writer:
         """Finish the last shard and write the manifest."""
         self._records.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._records.__exit__(kind, error, traceback)

@@ -3,7 +3,7 @@
 import shlex
 from array import array
 from collections.abc import Iterable, Iterator, Sequence, Set
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import count, groupby, pairwise
 
 from shardkit.errors import UsageError, warn
@@ -21,8 +21,6 @@ IMAGE_SUFFIXES = frozenset(
 
 StemFiles = list[tuple[int, str]]
 """The files of one stem: each one's number among the inputs, and its field."""
-
-_is_field = lru_cache(maxsize=1024)(is_field)
 
 
 def is_image(name: str) -> bool:
@@ -60,7 +58,7 @@ class StemSplitter:
             if dot > start and name[dot:].lower() == "." + suffix:
                 return name[:dot], suffix
         dot = name.rfind(".")
-        if dot > start and _is_field(field := name[dot + 1 :].lower()):
+        if dot > start and is_field(field := name[dot + 1 :].lower()):
             return name[:dot], field
         return name, NO_SUFFIX_FIELD
 

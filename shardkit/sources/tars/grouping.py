@@ -3,7 +3,6 @@
 import re
 from array import array
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from itertools import combinations
 
 import numpy as np
@@ -21,7 +20,6 @@ _KEY_AND_SUFFIX = re.compile(r"(?!__[^/]*__(?:/|\Z))((?:.*/)?[^./]+)\.([^/]+)", 
 _HERE = re.compile(r"\A(?:\./)+")
 _NUMBERED = re.compile(r"(?:\A|\.)\d[\d_ -]*\.")
 _NAMES_TO_LOOK_AT = 1000
-_is_field = lru_cache(maxsize=1024)(is_field)
 
 Members = dict[str, int]
 """The number of each field's member."""
@@ -48,7 +46,7 @@ def archive_records(archive: Archive, log: Log) -> Iterator[Record]:
 def _split(name: str) -> tuple[str, str] | None:
     """Return the key and the suffix as it is spelled, or None for a name that has no field."""
     match = _KEY_AND_SUFFIX.fullmatch(_HERE.sub("", name) if name.startswith("./") else name)
-    return (match[1], match[2]) if match and _is_field(match[2].lower()) else None
+    return (match[1], match[2]) if match and is_field(match[2].lower()) else None
 
 
 def _usable(archive: Archive, log: Log) -> tuple["array[int]", "array[int]"]:
