@@ -68,8 +68,7 @@ def open_feed(source: Source, options: PackOptions) -> Feed:
     if isinstance(source, PositionalSource):
         order = source.order(options.seed) if options.shuffle else np.arange(len(source))
         return PositionalFeed(source, order, options)
-    if not isinstance(source, OrderedSource | RowSource):
-        raise TypeError(f"{source!r} is of no known sort")
+    assert isinstance(source, OrderedSource | RowSource)
     parts = source.parts
     if options.shuffle:
         parts = [parts[number] for number in permutation(len(parts), options.seed, "parts")]

@@ -36,7 +36,7 @@ from shardkit.sources.kinds import (
     open_source,
 )
 from shardkit.sources.options import PackOptions
-from shardkit.sources.protocols import Log, Request, Source
+from shardkit.sources.protocols import Log, Request
 from shardkit.sources.snapshot import InputSnapshot
 from shardkit.storage.opening import Url, open_store
 from shardkit.units import plural
@@ -79,7 +79,7 @@ def pack(source: Any, dest: Url, **options: Any) -> Packed:
 
 
 def run_pack(given: Any, dest: Url, options: PackOptions, progress: Progress = SILENT) -> Packed:
-    """Pack what `pack` takes, or a `Source` that one of the package's jobs has made."""
+    """Do what `pack` does, with options that are parsed already."""
     check_from(options)
     check_shard_size(options.shard_size)
     log = Log(options.skip_bad, progress)
@@ -132,8 +132,6 @@ def _open_job(
 ) -> tuple[Job, int]:
     """Return the job, and how many hidden and system files it passes over."""
     output, options, log, progress, cluster = run
-    if isinstance(given, Source):
-        return Job(given.kind, given, options), 0
     paths = _paths(given, options)
     if paths and is_revised_dataset(paths, options):  # Its files alone do not say what it holds.
         given, paths = Dataset(paths[0], storage_options=options.storage_options), None

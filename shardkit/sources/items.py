@@ -12,7 +12,6 @@ from shardkit.format.manifest import Manifest
 from shardkit.format.samples import Record
 from shardkit.format.values import INTEGER_SUFFIXES, to_record
 from shardkit.sources.fingerprint.values import stamp_function, stamp_value
-from shardkit.sources.kinds import ITEMS
 from shardkit.sources.options import PackOptions
 from shardkit.sources.protocols import PositionalSource
 
@@ -21,7 +20,6 @@ _brief.maxstring = _brief.maxother = 200
 
 
 class Items(PositionalSource):
-    kind = ITEMS
     unit = "items"
     in_processes = True
 

@@ -132,9 +132,6 @@ def found_or_problem(fn: Callable[..., Found], arguments: Sequence[Any]) -> Foun
 class Source:
     about: About = About()
 
-    kind = ""
-    """Its name in the manifest, for a source that is made directly rather than by `kinds.py`."""
-
     mixing = "buffer"
     """How far a shuffled pack mixes its samples, as the manifest says it."""
 

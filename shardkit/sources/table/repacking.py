@@ -18,7 +18,6 @@ from shardkit.format.rows import Numbers, RowsLayout, room_for_rows
 from shardkit.format.rows_arrays import Array
 from shardkit.format.rows_schema import Field, Schema
 from shardkit.sources.drafts import Draft
-from shardkit.sources.kinds import ITEMS
 from shardkit.sources.options import PackOptions
 from shardkit.sources.protocols import About, Log, RowSource
 from shardkit.sources.table.blocks import RowsDraft, is_unpacked
@@ -28,8 +27,6 @@ from shardkit.sources.table.survey import joined_range
 
 class RepackedTable(RowSource[Positions]):
     """A part is a window of the view's indices, in the order in which they are written."""
-
-    kind = ITEMS
 
     def __init__(self, view: View, options: PackOptions, base: Manifest | None) -> None:
         manifest = _as_read(view)
