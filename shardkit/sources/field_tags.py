@@ -9,6 +9,7 @@ from shardkit.errors import InputError
 from shardkit.format.index import Tag
 from shardkit.format.samples import Record
 from shardkit.format.values import to_tag
+from shardkit.sources.jsonl.fields import look_up
 
 _ABSENT = object()
 
@@ -47,9 +48,6 @@ def _mirrored(fields: Mapping[str, Any], name: str, like: Tag) -> Any:
 
 def _in_json(data: Any, path: str) -> Any:
     try:
-        value = json.loads(data)
-        for step in [path] if path in value else path.split("."):
-            value = value[step]
-    except (ValueError, TypeError, LookupError, RecursionError):
+        return look_up(json.loads(data), path, "--tag-field")
+    except (InputError, ValueError, TypeError, RecursionError):
         return _ABSENT
-    return value

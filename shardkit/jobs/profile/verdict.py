@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from shardkit.format.manifest import ROWS_LAYOUT, Manifest
+from shardkit.format.rows_schema import NUMERIC
 from shardkit.jobs.profile.figures import Cause, Row, Stage, Verdict
 from shardkit.units import format_size, plural
 
@@ -123,5 +124,4 @@ def _slow_fetch(evidence: Evidence, seconds: float, cost: str) -> str:
 
 def _loose_columns(manifest: Manifest) -> int:
     fields = manifest.schema.get("fields", ())
-    kinds = (str(field["type"]) for field in fields if not field.get("stack"))
-    return sum(kind.startswith(("bool", "int", "uint", "float")) for kind in kinds)
+    return sum(field["type"] in NUMERIC and not field.get("stack") for field in fields)

@@ -93,16 +93,12 @@ def summary(scenes: Sequence[Scene], grid: Grid | None) -> list[str]:
         lines.append(f"{plural(dropped, 'band')} dropped")
     elif bad := scenes[0].raster.metadata.get("bad_bands"):
         lines.append(f"The header marks bad bands; --drop-bands {_as_ranges(bad)} leaves them out")
-    if not grid and (size := max(map(_size, scenes))) > _SAMPLE_BYTES_TO_WARN_OF:
+    if not grid and (size := max(scene.size for scene in scenes)) > _SAMPLE_BYTES_TO_WARN_OF:
         warn(
             f"A scene of {format_size(size)} is packed as one sample, which takes several times "
             "that in memory. To cut it into patches, pass --patch."
         )
     return lines + (_patch_summary(scenes, grid) if grid else [])
-
-
-def _size(scene: Scene) -> int:
-    return scene.raster.shape.height * scene.raster.shape.width * scene.pixel_bytes
 
 
 def _patch_summary(scenes: Sequence[Scene], grid: Grid) -> list[str]:

@@ -79,7 +79,7 @@ def _check_size(scene: Scene, grid: Grid | None) -> None:
             f"{url} is read as {shape} (height x width x bands), which has no room for "
             f"--patch {grid.patch}."
         )
-    size = scene.pixel_bytes * (grid.patch**2 if grid else shape.height * shape.width)
+    size = scene.pixel_bytes * grid.patch**2 if grid else scene.size
     if size > MAX_SAMPLE_BYTES:
         raise InputError(
             f"{url} would give samples of {format_size(size)}; the limit is "

@@ -31,6 +31,10 @@ class Scene:
         return sum(raster.pixel_bytes for raster in self.rasters)
 
     @property
+    def size(self) -> int:
+        return self.raster.shape.height * self.raster.shape.width * self.pixel_bytes
+
+    @property
     def bands(self) -> int:
         return self.raster.shape.bands - len(self.dropped)
 
