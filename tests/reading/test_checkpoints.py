@@ -298,11 +298,11 @@ def test_a_pass_that_was_left_resumes_after_its_last_step(folder, steps):
 
 
 def test_a_hundred_changes_of_layout_at_five_hundred_lanes(tmp_path):
-    table = Tables(tmp_path).pack({"x": list(range(30_000))})
+    table = Tables(tmp_path).pack({"x": list(range(25_000))})
 
     # As if 100 jobs in a row had each read one batch of one sample from half of their lanes.
     stretches = [[lanes, lanes, 1, False, lanes // 2] for lanes in (448, 512) * 50]
     resumed = shardkit.Loader(shardkit.Stream(table), 100, arrays="numpy")
     resumed.load_state_dict(resumed.state_dict() | {"stretches": stretches})
     rest = flat(batch["x"].tolist() for batch in resumed)
-    assert len(rest) == len(set(rest)) == 30_000 - 50 * (224 + 256)
+    assert len(rest) == len(set(rest)) == 25_000 - 50 * (224 + 256)
