@@ -1,12 +1,13 @@
-"""Upload again and again through random faults and kills, and check what the store holds.
+"""Upload or copy again and again through random faults and kills, and check what arrives.
 
-    python -m tools.soak [--uploads 100] [--seed 0]
+    python -m tools.soak [--uploads 100 | --copies 100] [--seed 0]
 
 A fifth of the requests are spoiled. The seed fixes the data, the faults' order and the kills;
 which request meets which fault depends on the threads' timing.
 """
 
 import argparse
+import hashlib
 import random
 import shutil
 import subprocess
@@ -32,6 +33,7 @@ from tools.faults import (
     random_faults,
 )
 from tools.local_s3 import SERVERS, LocalS3, local_s3
+from tools.loopback import HOST
 
 FAULTY_SHARE = 0.2
 AT_ONCE = 4
@@ -54,6 +56,7 @@ class _Trial:
     def __init__(self, s3: LocalS3, client: Any, bucket: str, seed: int, folder: Path) -> None:
         self._s3, self._client, self._folder = s3, client, folder
         self._bucket, self._prefix = bucket.removeprefix("s3://"), f"{seed}/"
+        self._source_prefix = f"{seed}-source/"
         self._chance = random.Random(seed)
         self._outcome = Outcome(seed)
         # moto ignores Content-MD5, so there a flip and then a kill would go unseen.
@@ -69,25 +72,28 @@ class _Trial:
     def run(self) -> Outcome:
         with FaultProxy(self._s3.endpoint_url) as proxy:
             for _ in range(self._chance.randint(0, 3)):
-                self._upload(proxy, kill_at=self._chance.randrange(32))
+                self._send(proxy, kill_at=self._chance.randrange(32))
                 if _MANIFEST in self._stored():
                     self._check_shards()
                 if self._chance.random() < 0.3:
                     shutil.rmtree(self._folder / "cache/shardkit/uploads", ignore_errors=True)
-            self._upload(proxy, kill_at=None)
-        stored = self._stored()
-        if stored != self._files:
+            self._send(proxy, kill_at=None)
+        if self._stored() != self._files:
             self._outcome.problems.append("the stored bytes differ")
         listed = self._client.list_multipart_uploads(Bucket=self._bucket).get("Uploads", [])
         if any(upload["Key"].startswith(self._prefix) for upload in listed):
             self._outcome.problems.append("an upload is left open")
-        for name in stored:
-            self._client.delete_object(Bucket=self._bucket, Key=self._prefix + name)
+        listing = self._client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix[:-1])
+        for entry in listing.get("Contents", []):
+            if entry["Key"].startswith((self._prefix, self._source_prefix)):
+                self._client.delete_object(Bucket=self._bucket, Key=entry["Key"])
         return self._outcome
 
-    def _upload(self, proxy: FaultProxy, kill_at: int | None) -> None:
-        url = f"s3://{self._bucket}/{self._prefix}"
-        command = [sys.executable, "-m", "shardkit", "upload", self._folder / "data", url]
+    def _arguments(self, proxy: FaultProxy) -> list[str | Path]:
+        return ["upload", self._folder / "data", f"s3://{self._bucket}/{self._prefix}"]
+
+    def _send(self, proxy: FaultProxy, kill_at: int | None) -> None:
+        command = [sys.executable, "-m", "shardkit", *self._arguments(proxy)]
         proxy.reset()
         proxy.rules.append(self._spoil)
         proxy.inject(OpaqueETags(), times=None if self._opaque else 0)
@@ -127,12 +133,40 @@ class _Trial:
             self._outcome.problems.append("a manifest came before its shards")
 
 
-def soak(s3: LocalS3, bucket: str, seeds: Iterable[int]) -> Iterator[Outcome]:
+class _CopyTrial(_Trial):
+    """The seed says where to: a disk, a bucket through this machine, or one by the server."""
+
+    def __init__(self, s3: LocalS3, client: Any, bucket: str, seed: int, folder: Path) -> None:
+        super().__init__(s3, client, bucket, seed, folder)
+        self._way = ("download", "relay", "download", "server")[seed % 4]
+        if self._chance.random() < 0.3:
+            # Without its manifest it is plain files, which have only their ETags to be checked by.
+            del self._files[_MANIFEST]
+        has_digests = self._chance.random() < 0.5
+        for name, data in self._files.items():
+            metadata = {"sha256": hashlib.sha256(data).hexdigest()} if has_digests else {}
+            key = self._source_prefix + name
+            client.put_object(Bucket=self._bucket, Key=key, Body=data, Metadata=metadata)
+
+    def _arguments(self, proxy: FaultProxy) -> list[str | Path]:
+        source, copy = (f"s3://{self._bucket}/{at}" for at in (self._source_prefix, self._prefix))
+        if self._way == "download":
+            return ["copy", source, self._folder / "copy"]
+        other = f"--dst-option=endpoint_url={proxy.url.replace(HOST, 'localhost')}"
+        return ["copy", source, copy, *([other] if self._way == "relay" else [])]
+
+    def _stored(self) -> dict[str, bytes]:
+        if self._way != "download":
+            return super()._stored()
+        return {path.name: path.read_bytes() for path in (self._folder / "copy").glob("*")}
+
+
+def soak(s3: LocalS3, bucket: str, seeds: Iterable[int], copies: bool = False) -> Iterator[Outcome]:
     client = s3.client()
 
     def run(seed: int) -> Outcome:
         with tempfile.TemporaryDirectory(prefix="soak-") as folder:
-            return _Trial(s3, client, bucket, seed, Path(folder)).run()
+            return (_CopyTrial if copies else _Trial)(s3, client, bucket, seed, Path(folder)).run()
 
     with warnings.catch_warnings(), ThreadPoolExecutor(AT_ONCE) as pool:
         warnings.simplefilter("ignore", ShardkitWarning)  # Of shards this small.
@@ -140,20 +174,22 @@ def soak(s3: LocalS3, bucket: str, seeds: Iterable[int]) -> Iterator[Outcome]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description="Upload through random faults and kills.")
+    parser = argparse.ArgumentParser(description="Upload or copy through random faults and kills.")
     parser.add_argument("--uploads", type=int, default=100, help="default: %(default)s")
-    parser.add_argument("--seed", type=int, default=0, help="the first upload's")
+    parser.add_argument("--copies", type=int, help="so many copies in place of the uploads")
+    parser.add_argument("--seed", type=int, default=0, help="the first one's")
     parser.add_argument("--server", choices=SERVERS, help="default: MinIO if installed, else moto")
     given = parser.parse_args()
     outcomes = []
     with local_s3(given.server) as s3:
-        seeds = range(given.seed, given.seed + given.uploads)
-        for outcome in soak(s3, s3.make_bucket("soak"), seeds):
+        seeds = range(given.seed, given.seed + (given.copies or given.uploads))
+        for outcome in soak(s3, s3.make_bucket("soak"), seeds, bool(given.copies)):
             print(outcome, flush=True)
             outcomes.append(outcome)
     failed = sum(bool(outcome.problems) for outcome in outcomes)
     print(
-        f"{len(outcomes)} uploads to {s3.server}, {failed} failed; "
+        f"{len(outcomes)} {'copies from' if given.copies else 'uploads to'} {s3.server}, "
+        f"{failed} failed; "
         f"{sum(outcome.faults for outcome in outcomes):,} faults in "
         f"{sum(outcome.requests for outcome in outcomes):,} requests, "
         f"{sum(outcome.kills for outcome in outcomes):,} kills"

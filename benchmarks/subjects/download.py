@@ -1,19 +1,21 @@
 """`shardkit copy` as a download: over a slow link, straight from MinIO, and after a kill.
 
 Whole commands with default options, start-up included, into an empty folder. The slow link and its
-280 MB are those of the upload. Only shardkit checks what arrives, and waits until it is on the
-disk. The killed download runs at 100 MB/s, and is killed when it has been sent 70% of its bytes.
+280 MB are those of the upload. Only shardkit checks what arrives and waits until it is on the disk,
+so one row adds a `sync` after each command. The killed download runs at 100 MB/s, and is killed
+when it has been sent 70% of its bytes.
 """
 
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
 import shardkit
-from benchmarks.frame import AtLeast, AtMost, Bench, Call, run_command
+from benchmarks.frame import AtLeast, AtMost, Bench, Call, pick, run_command
 from benchmarks.subjects.upload import SLOW, write_dataset
 from shardkit.units import MB
 from tools.fault_proxy import FaultProxy, Link
@@ -46,7 +48,9 @@ def run(bench: Bench) -> None:
             targets = AtLeast(90), AtLeast(0.95, "s5cmd")
             bench.compare(work, "% of the link", calls(share_of_link, 280), *targets)
         if bench.matches(work := "Downloading 1 GB straight from MinIO"):
-            bench.compare(work, "MB/s", calls(rate, 1000), AtLeast(0.8, "s5cmd"))
+            found = bench.measure(calls(rates, 1000))
+            bench.report(work, "MB/s", pick(found, "command"), AtLeast(0.8, "s5cmd"))
+            bench.report(f"{work}, until it is on the disk", "MB/s", pick(found, "synced"))
         if bench.matches(work := "Fetched by a download of 1 GB that is killed and run again"):
             found = bench.measure(calls(fetched_with_a_kill, 1000, ["shardkit"]), runs=1)
             bench.report(work, "% of the dataset", found, AtMost(110))
@@ -54,14 +58,17 @@ def run(bench: Bench) -> None:
 
 def share_of_link(command: list[str], url: str, original: str, server: str) -> float:
     with FaultProxy(server, SLOW) as proxy:
-        return 100 * rate(command, url, original, proxy.url) * MB / SLOW.rate
+        return 100 * rates(command, url, original, proxy.url)["command"] * MB / SLOW.rate
 
 
-def rate(command: list[str], url: str, original: str, endpoint: str) -> float:
+def rates(command: list[str], url: str, original: str, endpoint: str) -> dict[str, float]:
     words, variables = _prepare(command, url, endpoint)
     os.sync()  # The last run's files must not be written back during this one.
     seconds = run_command(words, env=variables).seconds
-    return _checked_bytes(original) / MB / seconds
+    ended = time.perf_counter()
+    os.sync()
+    syncing, megabytes = time.perf_counter() - ended, _checked_bytes(original) / MB
+    return {"command": megabytes / seconds, "synced": megabytes / (seconds + syncing)}
 
 
 def fetched_with_a_kill(command: list[str], url: str, original: str, server: str) -> float:

@@ -10,7 +10,7 @@ from pathlib import Path
 from shardkit.errors import StorageError
 from shardkit.format.manifest import ShardEntry
 from shardkit.format.publish_state import NewFile
-from shardkit.storage.local import sync_folder
+from shardkit.storage.local import start_flushing, sync_folder
 from shardkit.storage.store import Store
 from shardkit.transfer.publish.fence import Fence
 from shardkit.transfer.sender import send_shard
@@ -49,15 +49,10 @@ class PartialShard:
             while rest and self._descriptor is not None:
                 rest = rest[os.write(self._descriptor, rest) :]
         self._size += len(data)
-        if self._durable and self._size - self._flushing >= _FLUSH_BYTES:
-            self._start_flushing()
-
-    def _start_flushing(self) -> None:
-        # On Linux this starts the write-back, so that the disk works while we do.
-        if self._descriptor is not None and hasattr(os, "posix_fadvise"):
-            with suppress(OSError):
-                os.posix_fadvise(self._descriptor, self._flushing, 0, os.POSIX_FADV_DONTNEED)
-        self._flushing = self._size
+        is_due = self._durable and self._size - self._flushing >= _FLUSH_BYTES
+        if is_due and self._descriptor is not None:
+            start_flushing(self._descriptor, self._flushing)
+            self._flushing = self._size
 
     def sync(self) -> None:
         if self._descriptor is not None:

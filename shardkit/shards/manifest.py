@@ -7,10 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from shardkit.errors import CorruptDataError, InputError
-from shardkit.format.footer import FOOTER_BYTES, decode_footer
 from shardkit.format.limits import MAX_MANIFEST_BYTES
 from shardkit.format.manifest import MANIFEST_NAME, Manifest, decode_manifest
-from shardkit.format.tar import END_OF_ARCHIVE
 from shardkit.storage.store import MissingObjectError, Store
 
 _MOST_REMOTE_READS = 5
@@ -88,6 +86,10 @@ def _why_no_dataset(store: Store) -> str:
 
 def _holds_plain_tars(folder: str) -> bool:
     """Whether the first tar lacks the footer that the shards of an interrupted pack have."""
+    # They load NumPy, which an upload does without.
+    from shardkit.format.footer import FOOTER_BYTES, decode_footer
+    from shardkit.format.tar import END_OF_ARCHIVE
+
     with suppress(OSError):
         names = (name for name in os.listdir(folder) if name.endswith((".tar", ".tar.gz", ".tgz")))
         with open(os.path.join(folder, min(names, default="")), "rb") as file:

@@ -8,6 +8,9 @@ from stat import S_ISREG
 
 from shardkit.errors import StorageError
 from shardkit.storage.store import Chunks, FileStore, MissingObjectError, ObjectInfo
+from shardkit.units import MiB
+
+_FLUSH_BYTES = 8 * MiB
 
 
 class LocalStore(FileStore):
@@ -53,7 +56,12 @@ class LocalStore(FileStore):
             path.parent.mkdir(parents=True, exist_ok=True)
             with open(path, "r+b" if start else "wb") as file:
                 file.truncate(file.seek(start))
-                file.writelines(chunks(start))
+                flushed = start
+                for chunk in chunks(start):
+                    file.write(chunk)
+                    if file.tell() - flushed >= _FLUSH_BYTES:
+                        start_flushing(file.fileno(), flushed)
+                        flushed = file.tell()
                 file.flush()
                 os.fsync(file.fileno())
         except (FileExistsError, NotADirectoryError):
@@ -95,6 +103,13 @@ class LocalStore(FileStore):
             raise MissingObjectError(f"{self.url}/{name} does not exist.") from None
         except OSError as error:
             raise StorageError(f"{self.url}/{name}: {error.strerror}.") from error
+
+
+def start_flushing(descriptor: int, offset: int) -> None:
+    """On Linux, start the write-back from `offset` on, so that the disk works while we do."""
+    if hasattr(os, "posix_fadvise"):
+        with suppress(OSError):
+            os.posix_fadvise(descriptor, offset, 0, os.POSIX_FADV_DONTNEED)
 
 
 def sync_folder(path: Path) -> None:

@@ -10,8 +10,11 @@ from shardkit.storage.conditions import Condition, Versioned
 DIGEST_KEY = "sha256"
 """The name under which an object store keeps the digest of an object, in its metadata."""
 
-Chunks = Callable[[int], Iterable[bytes]]
-"""Yields a file's content from an offset on. A store calls it again for each try."""
+Chunks = Callable[[int], Iterable[bytes | memoryview]]
+"""Yields a file's content from an offset on. A store calls it again for each try.
+
+A chunk's memory may be used again once the next is asked for.
+"""
 
 
 class MissingObjectError(StorageError):

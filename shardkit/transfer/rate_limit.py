@@ -8,19 +8,20 @@ from shardkit.format.span import Span
 from shardkit.progress import Progress
 from shardkit.threads import pause
 from shardkit.transfer.content import Content, ContentPart
-from shardkit.units import KiB
+from shardkit.units import KiB, MiB
 
-_CHUNK_BYTES = 128 * KiB
+_LINK_CHUNK_BYTES, _DISK_CHUNK_BYTES = 128 * KiB, 4 * MiB
 _BURST_SECONDS = 0.05
 
 
 class RateLimiter:
     """Holds all threads together to one rate, if there is one."""
 
-    def __init__(self, bytes_per_second: int | None) -> None:
+    def __init__(self, bytes_per_second: int | None, *, remote: bool = True) -> None:
         self._rate = bytes_per_second
+        most = _LINK_CHUNK_BYTES if remote else _DISK_CHUNK_BYTES
         # Small steps at a low rate, or a connection would look idle to the server.
-        self.chunk_bytes = min(_CHUNK_BYTES, (bytes_per_second or 2**40) // 50 + 1)
+        self.chunk_bytes = min(most, (bytes_per_second or 2**40) // 50 + 1)
         self._free_at = 0.0
         self._lock = threading.Lock()
 
@@ -51,11 +52,11 @@ class MeteredUpload:
         self.tries += 1
         self._content = content
 
-    def chunks_from(self, content: Content, offset: int) -> Iterator[bytes]:
+    def chunks_from(self, content: Content, offset: int) -> Iterator[memoryview]:
         return self._paced(content.chunks_from(offset), Span(offset, content.most_bytes - offset))
 
     def body(self, part: ContentPart) -> Callable[[], "Body"]:
-        return lambda: Body(lambda: self._paced(part.chunks(), part.span))
+        return lambda: Body(lambda: map(bytes, self._paced(part.chunks(), part.span)))
 
     def accepted(self, count: int) -> None:
         with self._lock:
@@ -73,11 +74,11 @@ class MeteredUpload:
             self._unshown -= count
         self._progress.advance(count)
 
-    def _paced(self, pieces: Iterable[memoryview], span: Span) -> Iterator[bytes]:
+    def _paced(self, pieces: Iterable[memoryview], span: Span) -> Iterator[memoryview]:
         position = span.offset
         for piece in pieces:
             for start in range(0, len(piece), self._limiter.chunk_bytes):
-                chunk = bytes(piece[start : start + self._limiter.chunk_bytes])
+                chunk = piece[start : start + self._limiter.chunk_bytes]
                 self._limiter.wait_for(len(chunk))
                 yield chunk
                 position += len(chunk)

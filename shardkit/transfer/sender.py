@@ -71,8 +71,9 @@ class Sender(AbstractContextManager["Sender"]):
         self._progress = progress
         # The limit is for the link: what leaves this machine, or in a download what reaches it.
         is_download = not store.remote and any(isinstance(f.path, ObjectPath) for f in files)
-        limited, unlimited = RateLimiter(options.bytes_per_second), RateLimiter(None)
-        self._limiter, fetch_limiter = (unlimited, limited) if is_download else (limited, unlimited)
+        rate = options.bytes_per_second
+        self._limiter = RateLimiter(None if is_download else rate, remote=store.remote)
+        fetch_limiter = RateLimiter(rate if is_download else None)
         # A part that goes on to a remote store needs its buffer for longer.
         count = options.threads * 3 // 2 if store.remote else options.threads
         self._compressed_buffers = PartBuffers(count)

@@ -18,7 +18,7 @@ class ObjectStoreTarget(Target):
         self._store = store
 
     def write(self, content: Content, metered: MeteredUpload, condition: Condition) -> bool:
-        def chunks(offset: int) -> Iterator[bytes]:
+        def chunks(offset: int) -> Iterator[memoryview]:
             yield from metered.chunks_from(content, offset)
             content.check_unchanged()  # The last part has not been sent yet.
 

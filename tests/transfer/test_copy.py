@@ -1,6 +1,8 @@
 """`copy`: what it takes from a store, and where that arrives."""
 
 import json
+import subprocess
+import sys
 from uuid import uuid4
 
 import pytest
@@ -160,6 +162,15 @@ def test_a_name_never_leads_out_of_the_folder(remote, tmp_path, key):
     with pytest.raises(shardkit.InputError, match="would lead elsewhere"):
         shardkit.copy(f"{remote.url}/data", tmp_path / "deep" / "copy")
     assert not files_in(tmp_path)
+
+
+def test_a_transfer_starts_without_numpy(dataset, remote, tmp_path):
+    """Loading it would take a sixth of a second, in which the link is idle."""
+    code = (
+        "import shardkit, sys; _, first, url, second = sys.argv; "
+        "shardkit.upload(first, url); shardkit.copy(url, second); sys.exit('numpy' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code, dataset, remote.url, tmp_path / "back"], check=True)
 
 
 def test_wrong_uses_are_explained(dataset, remote, tmp_path):

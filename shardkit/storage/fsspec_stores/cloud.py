@@ -99,7 +99,7 @@ def _as_prefix(folder: str) -> str:
     return folder and folder.rstrip("/") + "/"
 
 
-def _parts(chunks: Iterable[bytes]) -> Iterator[UploadPart]:
+def _parts(chunks: Iterable[bytes | memoryview]) -> Iterator[UploadPart]:
     """Yield at least one part. Only that of an empty file is empty."""
     pending, offset, count = bytearray(), 0, 0
     for chunk in chunks:

@@ -173,7 +173,7 @@ class FsspecStore(FileStore):
             with self._open_for_writing(fs, path) as file:
                 for chunk in chunks(0):
                     digest.update(chunk)
-                    file.write(chunk)
+                    file.write(bytes(chunk))
             return digest.digest()
 
         sent = self._run_fresh(name, request)

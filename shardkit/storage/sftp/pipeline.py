@@ -44,12 +44,12 @@ class SftpPipeline:
                 ends.append(start + filled)
         return min(ends)
 
-    def write(self, offset: int, chunks: Iterable[bytes]) -> None:
+    def write(self, offset: int, chunks: Iterable[bytes | memoryview]) -> None:
         def requests() -> Iterator[tuple[Any, ...]]:
             position = offset
             for chunk in chunks:
                 for start in range(0, len(chunk), _PACKET_BYTES):
-                    packet = chunk[start : start + _PACKET_BYTES]
+                    packet = bytes(chunk[start : start + _PACKET_BYTES])
                     yield CMD_WRITE, self._handle, int64(position + start), packet
                 position += len(chunk)
 
