@@ -59,6 +59,7 @@ class _Trial:
         self._source_prefix = f"{seed}-source/"
         self._chance = random.Random(seed)
         self._outcome = Outcome(seed)
+        self._usual_requests = 32
         # moto ignores Content-MD5, so there a flip and then a kill would go unseen.
         kinds = [f for f in TRANSIENT_FAULTS if s3.server != "moto" or type(f) is not FlipRequest]
         self._pick_fault = random_faults(FAULTY_SHARE, seed, kinds)
@@ -72,7 +73,7 @@ class _Trial:
     def run(self) -> Outcome:
         with FaultProxy(self._s3.endpoint_url) as proxy:
             for _ in range(self._chance.randint(0, 3)):
-                self._send(proxy, kill_at=self._chance.randrange(32))
+                self._send(proxy, kill_at=self._chance.randrange(self._usual_requests))
                 if _MANIFEST in self._stored():
                     self._check_shards()
                 if self._chance.random() < 0.3:
@@ -139,6 +140,7 @@ class _CopyTrial(_Trial):
     def __init__(self, s3: LocalS3, client: Any, bucket: str, seed: int, folder: Path) -> None:
         super().__init__(s3, client, bucket, seed, folder)
         self._way = ("download", "relay", "download", "server")[seed % 4]
+        self._usual_requests = 8 if self._way == "download" else 32
         if self._chance.random() < 0.3:
             # Without its manifest it is plain files, which have only their ETags to be checked by.
             del self._files[_MANIFEST]

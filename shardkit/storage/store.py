@@ -16,6 +16,9 @@ Chunks = Callable[[int], Iterable[bytes | memoryview]]
 A chunk's memory may be used again once the next is asked for.
 """
 
+ReadInto = Callable[[int, memoryview], int]
+"""`Store.read_into` for one object."""
+
 
 class MissingObjectError(StorageError):
     """The store answered, and holds nothing under that name."""
@@ -68,6 +71,10 @@ class Store(ABC):
     @abstractmethod
     def read_into(self, name: str, offset: int, buffer: memoryview) -> int:
         """Fill `buffer` in one request. The count falls short only where the object ends."""
+
+    def in_order_reader(self, name: str) -> ReadInto | None:
+        """Where a range costs all the bytes before it, return what reads on without that cost."""
+        return None
 
     @abstractmethod
     def read(self, name: str, limit: int) -> bytes:

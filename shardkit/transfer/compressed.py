@@ -39,10 +39,10 @@ class CompressedContent(StreamedContent):
         self._produced_bytes = 0
         super().__init__(buffers, part_bytes)
 
-    def good_bytes(self, partial: Readback) -> int:
+    def good_bytes(self, kept: Readback) -> int:
         good = 0
-        for kept, part in zip(partial.chunks(self._part_bytes), self._parts_from(0), strict=False):
-            if b"".join(part.chunks()) != bytes(kept):
+        for chunk, part in zip(kept.chunks(self._part_bytes), self._parts_from(0), strict=False):
+            if b"".join(part.chunks()) != bytes(chunk):
                 break
             good = part.span.end
             part.release()
@@ -111,4 +111,4 @@ class CompressedContent(StreamedContent):
         return _TRAILER.pack(_SKIPPABLE_MAGIC, payload_bytes, self._original.size, digest)
 
     def _check_whole(self) -> None:
-        self.size = self._produced_bytes
+        self.size, self.is_checked = self._produced_bytes, self._original.is_checked

@@ -66,7 +66,7 @@ class Content(ABC):
         """Yield the bytes. A chunk's memory is used again once the next is asked for."""
 
     @abstractmethod
-    def good_bytes(self, partial: Readback) -> int:
+    def good_bytes(self, kept: Readback) -> int:
         """Return how much to keep of what an earlier try wrote. Its size alone proves nothing."""
 
     @abstractmethod

@@ -121,8 +121,8 @@ def _deliver(
     results += (each for sent, _ in outcomes for each in sent)
     if unchecked := sum(not each.is_checked for each in results):
         progress.note(
-            f"{source.path} keeps no digest for {plural(unchecked, 'file')}, so only the link has "
-            "checked the bytes. --recheck reads them again."
+            f"{source.path} has no digest that fits {plural(unchecked, 'file')}, so only the link "
+            "has checked the bytes. --recheck reads them again."
         )
     return results, sum(has_published for _, has_published in outcomes)
 

@@ -6,13 +6,15 @@ import secrets
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 from xxhash import xxh3_64_intdigest
 
 from shardkit.errors import CorruptDataError, InputError
 from shardkit.format.span import Span
-from shardkit.storage.store import MissingObjectError, ObjectInfo
+from shardkit.storage.store import MissingObjectError, ObjectInfo, ObjectStore, ReadInto
 from shardkit.transfer.buffers import BufferLoan, PartBuffers
 from shardkit.transfer.content import FileChanged, StartAgain
 from shardkit.transfer.journal import UploadJournal
@@ -44,12 +46,10 @@ class FetchedContent(StreamedContent):
     def __init__(self, file: SourceFile, fetching: Fetching, part_bytes: int) -> None:
         self._file, self._fetching = file, fetching
         self.origin = ObjectPath.of(file.path)
-        self.found = _look_up(file)
         self.name, self.is_shard = file.name, file.sha256 is not None
-        self.size = self.most_bytes = self.found.size
+        self.size = self.most_bytes = file.size if self.is_shard else self.found.size
         self.sha256 = file.sha256 or _declared_digest(self.found)
-        state = (str(file.path), self.size, self.found.version or secrets.token_hex())
-        self.identity = self.sha256 or hashlib.sha256(ascii(state).encode()).hexdigest()
+        self.identity = self.sha256 or _identity(file, self.found)
         self._md5 = None if self.sha256 else StoredMd5.of(self.origin.store, self.found)
         self._has_digest = bool(self.sha256 or self._md5)
         self._reads_twice = fetching.recheck and self.origin.store.remote and not self._has_digest
@@ -57,13 +57,18 @@ class FetchedContent(StreamedContent):
         self._seen: defaultdict[Span, list[int]] = defaultdict(list)
         super().__init__(fetching.buffers, part_bytes)
 
-    def good_bytes(self, partial: Readback) -> int:
+    @cached_property
+    def found(self) -> ObjectInfo:
+        """What the store says of the file. A shard is fetched without asking."""
+        return _look_up(self._file)
+
+    def good_bytes(self, kept: Readback) -> int:
         """Keep whatever the digest will check at the end, or else what the journal vouches for."""
         self._forget()
         if self._reads_twice:
             return 0
         good = 0
-        for span, chunk in zip(self._spans(), partial.chunks(self._part_bytes), strict=False):
+        for span, chunk in zip(self._spans(), kept.chunks(self._part_bytes), strict=False):
             checksum = xxh3_64_intdigest(chunk)
             noted = self._fetching.journal.has_fetched(self.identity, span.offset, checksum)
             if len(chunk) < span.size or not (self._has_digest or noted):
@@ -90,12 +95,19 @@ class FetchedContent(StreamedContent):
             self._check_version()
 
     def _produce(self, loan: BufferLoan, skipped: int) -> Iterator[memoryview]:
+        store, name, spans = self.origin.store, self.origin.name, self._spans()[skipped:]
+        with self._noticing_absence():
+            in_order = store.in_order_reader(name) if len(spans) > 1 else None
+        if in_order:
+            yield from (self._fetch(in_order, span, loan.take(span.size)) for span in spans)
+            return
+        fetch = partial(self._fetch, partial(store.read_into, name))
         pending: deque[Future[memoryview]] = deque()
         try:
-            for span in self._spans()[skipped:]:
+            for span in spans:
                 while (buffer := (loan.try_take if pending else loan.take)(span.size)) is None:
                     yield pending.popleft().result()
-                pending.append(self._fetching.pool.submit(self._fetch, span, buffer))
+                pending.append(self._fetching.pool.submit(fetch, span, buffer))
             while pending:
                 yield pending.popleft().result()
         finally:
@@ -105,16 +117,21 @@ class FetchedContent(StreamedContent):
     def _spans(self) -> list[Span]:
         return PartPlan(self.size, self._part_bytes).spans()
 
-    def _fetch(self, span: Span, buffer: memoryview) -> memoryview:
-        store, name = self.origin.store, self.origin.name
+    @contextmanager
+    def _noticing_absence(self) -> Iterator[None]:
+        try:
+            yield
+        except MissingObjectError:
+            self._check_version()
+            raise FileChanged from None
+
+    def _fetch(self, read_into: ReadInto, span: Span, buffer: memoryview) -> memoryview:
         for _ in range(_MOST_READS):
             self._fetching.limiter.wait_for(span.size)
-            try:
-                if store.read_into(name, span.offset, buffer) < span.size:
-                    raise FileChanged
-            except MissingObjectError:
-                raise FileChanged from None
-            if not store.remote:
+            with self._noticing_absence():
+                if read_into(span.offset, buffer) < span.size:
+                    raise MissingObjectError("its end is missing")
+            if not self.origin.store.remote:
                 return buffer
             seen, checksum = self._seen[span], xxh3_64_intdigest(buffer)
             is_settled = checksum in seen or not (seen or self._reads_twice)
@@ -129,21 +146,19 @@ class FetchedContent(StreamedContent):
         if self.sha256 == self._sha256.hexdigest():
             return
         self._check_version()
-        if self._md5 and not self._md5.matches() and not self._reads_twice:
-            self._doubt_the_link()  # If it is sound, the ETag only looks like an MD5.
-        elif self.sha256:
-            if not self._reads_twice:
-                self._doubt_the_link()
+        if not self._has_digest or (self._md5 and self._md5.matches()):
+            return
+        if not self._reads_twice:
+            self._reads_twice = True
+            self._forget()
+            raise StartAgain("it arrived with other bytes than its digest says")
+        if self.sha256 or isinstance(self.origin.store, ObjectStore):
             raise _damaged(self._file)
-
-    def _doubt_the_link(self) -> None:
-        self._reads_twice = True
-        self._forget()
-        raise StartAgain("it arrived with other bytes than its digest says")
+        self.is_checked = False  # On some servers an ETag only looks like an MD5.
 
     def _check_version(self) -> None:
-        now = self._file.stat()
-        if now is None or (now.size, now.version) != (self.size, self.found.version):
+        now = _look_up(self._file)
+        if (now.size, now.version) != (self.size, self.found.version):
             raise FileChanged
 
     def _hash(self, part: memoryview) -> None:
@@ -170,6 +185,11 @@ def _look_up(file: SourceFile) -> ObjectInfo:
     return found
 
 
+def _identity(file: SourceFile, found: ObjectInfo) -> str:
+    state = (str(file.path), found.size, found.version or secrets.token_hex())
+    return hashlib.sha256(ascii(state).encode()).hexdigest()
+
+
 def _declared_digest(found: ObjectInfo) -> str | None:
     """Other programs keep other things under the same key."""
     return found.sha256 if found.sha256 and _SHA256.fullmatch(found.sha256) else None
@@ -179,6 +199,6 @@ def _damaged(file: SourceFile) -> CorruptDataError:
     if file.sha256:
         return damaged_shard(file, "its SHA-256 is not the one in the manifest")
     return CorruptDataError(
-        f"{file.path} is damaged: its SHA-256 is not the one that it was uploaded with. Upload it "
+        f"{file.path} is damaged: its digest is not the one that it was uploaded with. Upload it "
         "again with --recheck."
     )

@@ -17,7 +17,7 @@ from shardkit.format.manifest import (
 )
 from shardkit.format.publish_state import STAGED_NAME, STATE_NAME
 from shardkit.shards.manifest import StoredManifest, fetch_manifest
-from shardkit.shards.replacement import unfinished_swap
+from shardkit.shards.replacement import recover_command, unfinished_swap
 from shardkit.shards.tars import sources_of
 from shardkit.storage.local import LocalStore
 from shardkit.storage.opening import StorageOptions, Url, open_object, open_store
@@ -205,14 +205,31 @@ def _sort_out(store: Store, files: Sequence[SourceFile], options: StorageOptions
         for file in files
         if file.name not in claimed and not _is_a_writers(posixpath.basename(file.name))
     ]
+    _refuse_unfinished(store, files, plain)
     if not (plain or datasets):
         raise InputError(f"{store.url} holds no file.")
     return Inventory(path_in(store, ""), True, datasets, plain)
 
 
+def _refuse_unfinished(
+    store: Store, files: Sequence[SourceFile], plain: Sequence[SourceFile]
+) -> None:
+    """Shards with a writer's state and no manifest would be copied as if that were all."""
+    names = {file.name for file in files}
+    for folder, last in (posixpath.split(file.name) for file in plain):
+        state, manifest = (posixpath.join(folder, name) for name in (STATE_NAME, MANIFEST_NAME))
+        if last.startswith("shard-") and state in names and manifest not in names:
+            url = f"{store.url}/{folder}".removesuffix("/")
+            raise InputError(
+                f"{url} holds a dataset that is not finished. Let its writer end, or run that "
+                f"again. `{recover_command(url, '--discard')}` removes what it has left."
+            )
+
+
 def _is_a_writers(name: str) -> bool:
     """Whether a file belongs to a writer of its own folder, and would mislead one elsewhere."""
-    return name in (STATE_NAME, LOCK_NAME) or bool(STAGED_NAME.fullmatch(name))
+    is_partial = name.startswith(".shardkit-") and name.endswith(".partial")
+    return is_partial or name in (STATE_NAME, LOCK_NAME) or bool(STAGED_NAME.fullmatch(name))
 
 
 def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[SourceFile]:

@@ -65,9 +65,9 @@ class Snapshot(Content):
     def chunks_from(self, offset: int) -> Iterator[memoryview]:
         return self._chunks(Span(offset, self.size - offset))
 
-    def good_bytes(self, partial: Readback) -> int:
+    def good_bytes(self, kept: Readback) -> int:
         good = 0
-        for chunk in partial.chunks():
+        for chunk in kept.chunks():
             if b"".join(self._chunks(Span(good, len(chunk)))) != bytes(chunk):
                 break
             good += len(chunk)

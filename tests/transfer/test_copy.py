@@ -164,6 +164,15 @@ def test_a_name_never_leads_out_of_the_folder(remote, tmp_path, key):
     assert not files_in(tmp_path)
 
 
+def test_half_a_dataset_is_not_taken_for_plain_files(proxy, dataset, remote, tmp_path):
+    proxy.inject(Refuse(403), on="put", key="shard-000002")
+    with pytest.raises(shardkit.StorageError):
+        shardkit.upload(dataset, f"{remote.url}/set", threads=1)
+    for url in (remote.url, f"{remote.url}/set"):
+        with pytest.raises(shardkit.InputError, match="set holds a dataset that is not finished"):
+            shardkit.copy(url, tmp_path / "copy")
+
+
 def test_a_transfer_starts_without_numpy(dataset, remote, tmp_path):
     """Loading it would take a sixth of a second, in which the link is idle."""
     code = (

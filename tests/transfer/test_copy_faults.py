@@ -12,6 +12,7 @@ from tests.support.uploads import PART, files_in, flip, uploading, write_dataset
 from tests.support.web import ranged, web_server
 from tools.fault_proxy import FaultProxy
 from tools.faults import Do, FlipReply, Hold, OpaqueETags, Refuse, Reply
+from tools.soak import soak
 
 DATA = random.Random(0).randbytes(3 * PART + 1000)
 
@@ -171,11 +172,28 @@ def test_without_a_digest_the_journal_checks_the_partial_file(tmp_path, mishap, 
 def test_without_a_digest_the_user_is_told_and_recheck_reads_twice(tmp_path):
     file, copy = FileOnTheWeb(), tmp_path / "copy"
     with web_server(file) as server:
-        assert "no digest for 1 file" in run("copy", f"{server.url}/m.pt", copy).stderr
+        assert "no digest that fits 1 file" in run("copy", f"{server.url}/m.pt", copy).stderr
         copy.unlink()
         file.answers = [lambda reply: Reply(206, reply.headers, reply.body[::-1])]
         assert "no digest" not in run("copy", f"{server.url}/m.pt", copy, "--recheck").stderr
     assert copy.read_bytes() == DATA
+
+
+def test_a_server_that_ignores_ranges_sends_the_file_once(tmp_path):
+    def answer(request):
+        return Reply(200, body=DATA) if request.target == "/m.pt" else Reply(404)
+
+    with web_server(answer) as server:
+        shardkit.copy(f"{server.url}/m.pt", tmp_path / "copy", part_size=PART)
+    assert (tmp_path / "copy").read_bytes() == DATA
+    assert [r.headers["Range"] for r in server.requests if r.reply_bytes].count(None) == 1
+    assert {r.headers["Range"] for r in server.requests if r.reply_bytes} == {"bytes=0-0", None}
+
+
+def test_a_short_soak(s3, bucket):
+    outcomes = list(soak(s3, bucket, [5, 6], copies=True))
+    assert [outcome.problems for outcome in outcomes] == [[]] * 2
+    assert sum(outcome.kills for outcome in outcomes) > 0
 
 
 def test_limit_rate_holds_for_what_is_fetched(proxy, remote, tmp_path):

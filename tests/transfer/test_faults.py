@@ -40,12 +40,12 @@ def arrives(file, remote, **options):
 def test_retry_after_is_honoured_on_each_kind_of_request(large_file, remote, proxy):
     operations = ["head", "list_uploads", "create", "part", "complete"]
     for operation in operations:
-        proxy.inject(Refuse(429, retry_after=2), on=operation)
+        proxy.inject(Refuse(429, retry_after=1), on=operation)
     assert arrives(large_file, remote).retries == len(operations)
     for operation in operations:
         refused, *later = proxy.seen(operation)
         again = next(request for request in later if request.target == refused.target)
-        assert again.began - refused.began >= 2
+        assert again.began - refused.began >= 1
 
 
 @pytest.mark.parametrize("status", [429, 503])

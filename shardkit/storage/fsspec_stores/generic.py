@@ -162,7 +162,7 @@ class FsspecStore(FileStore):
             self._warned = True
             warn(
                 f"{self.url} ignores requests for a part of a file, so each read fetches the file "
-                "from its start. Copy the data to a disk first, or use a server that honours Range."
+                "from its start. `shardkit copy` it to a disk, or use a server that honours Range."
             )
 
     def _write(self, name: str, chunks: Chunks) -> None:

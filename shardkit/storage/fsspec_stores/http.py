@@ -1,6 +1,7 @@
 """A folder on a web server, for reading."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -10,10 +11,11 @@ from shardkit.errors import StorageError, UsageError
 from shardkit.storage.fsspec_stores.aiohttp_bridge import send_request
 from shardkit.storage.fsspec_stores.generic import FsspecStore
 from shardkit.storage.fsspec_stores.pool import Connection
-from shardkit.storage.fsspec_stores.range_requests import RangeRequestStore
-from shardkit.storage.ranges import Reply
+from shardkit.storage.fsspec_stores.range_requests import RangeRequestStore, successful
+from shardkit.storage.ranges import Reply, range_header
 from shardkit.storage.server_url import split_server_url
-from shardkit.storage.store import Chunks, ObjectInfo
+from shardkit.storage.store import Chunks, ObjectInfo, ReadInto
+from shardkit.units import MiB
 
 _ALREADY_ENCODED = "%/:?@!$&'()*+,;="
 
@@ -39,6 +41,17 @@ class HttpStore(RangeRequestStore):
     def is_folder(self, name: str) -> bool:
         return False
 
+    def in_order_reader(self, name: str) -> ReadInto | None:
+        def ignores_ranges(fs: Any, path: str) -> bool:
+            reply = successful(self._get(fs, path, range_header(0, 1)))
+            reply.body.close()
+            return reply.status == 200 and not reply.headers.get("content-range")
+
+        if not self._run(name, ignores_ranges):
+            return None
+        reader = _WholeReply(lambda fs, path: successful(self._get(fs, path, "")))
+        return lambda offset, buffer: self._run(name, partial(reader.read_into, offset, buffer))
+
     def write_from(self, name: str, start: int, chunks: Chunks) -> None:
         raise StorageError(f"{self.url}: a web server cannot be listed or written to.")
 
@@ -50,7 +63,7 @@ class HttpStore(RangeRequestStore):
     def _get(self, fs: Any, path: str, byte_range: str) -> Reply:
         url = URL(f"{URL(self._origin)}{self._folder}/{quote(path)}{self._query}", encoded=True)
         headers = dict(fs.kwargs.get("headers", {}))
-        if ranged := not self._always_compresses:
+        if ranged := bool(byte_range) and not self._always_compresses:
             headers["Range"] = byte_range
         arguments = {**fs.kwargs, "headers": headers}
         reply = send_request(fs.set_session, fs.loop, "GET", url, self._timeout, **arguments)
@@ -60,3 +73,21 @@ class HttpStore(RangeRequestStore):
             self._always_compresses = True
             return self._get(fs, path, byte_range)
         return reply
+
+
+class _WholeReply:
+    """One reply that holds a whole file, and stays open from each read to the next."""
+
+    def __init__(self, get: Callable[[Any, str], Reply]) -> None:
+        self._get = get
+        self._open: tuple[Any, int] | None = None
+
+    def read_into(self, offset: int, buffer: memoryview, fs: Any, path: str) -> int:
+        kept, self._open = self._open, None  # After a failure it is of no more use.
+        body, position = kept if kept and kept[1] <= offset else (self._get(fs, path).body, 0)
+        while position < offset and (skipped := body.read(min(offset - position, MiB))):
+            position += len(skipped)
+        data = body.read(len(buffer))
+        buffer[: len(data)] = data
+        self._open = body, position + len(data)
+        return len(data)
