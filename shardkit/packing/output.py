@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, suppress
 from functools import partial
 from itertools import count
 
-from shardkit.errors import InputError, StorageError
+from shardkit.errors import CorruptDataError, InputError, StorageError
 from shardkit.format.manifest import (
     MANIFEST_NAME,
     PACK_JOURNAL_NAME,
@@ -143,7 +143,12 @@ class PackOutput(AbstractContextManager["PackOutput"]):
                 self.publication.discard()
 
     def close(self, error: BaseException | None = None) -> None:
-        self.publication.close(error)
+        try:
+            if isinstance(error, CorruptDataError):
+                # It is no damage if another writer has taken over and replaced what was read.
+                self.publication.fence.seconds_left()
+        finally:
+            self.publication.close(error)
 
     def _inspect(self) -> None:
         # Only the input tells whether this is the second run of the pack that made the dataset.

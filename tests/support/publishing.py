@@ -115,12 +115,11 @@ class Place:
         reached, released, status = threading.Event(), threading.Event(), []
 
         def rule(request):
-            if request.headers["User-Agent"] and "app/slow" in request.headers["User-Agent"]:
-                is_it = request.operation == on and key in request.key and not reached.is_set()
-                if is_it or (silent and reached.is_set()):
-                    reached.set()
-                    return HoldUntil(released.wait)
-            return None
+            if reached.is_set():
+                is_held = silent and "app/slow" in (request.headers["User-Agent"] or "")
+            elif is_held := request.operation == on and key in request.key:
+                reached.set()
+            return HoldUntil(released.wait) if is_held else None
 
         def run():
             os.environ.update(XDG_CACHE_HOME=str(self.folder / "slow"), AWS_SDK_UA_APP_ID="slow")

@@ -74,6 +74,21 @@ def test_a_late_request_cannot_replace_a_leftover_that_has_since_been_published(
     assert place.holds_only(killed.keys)
 
 
+@in_a_bucket
+def test_a_writer_that_was_replaced_does_not_call_that_damage(place, short_lease):
+    place.holding("old")
+    slow, quick = place.writer("slow", "append", 2), place.writer("quick", "overwrite", 8)
+
+    def work():
+        with pytest.raises(shardkit.StorageError, match="Another writer took over"):
+            slow.run(place.url)
+
+    with place.held_up(work, "get", "shard", silent=True) as status:
+        quick.run(place.url)
+    assert status == [0]
+    assert place.holds_only(quick.keys)
+
+
 class IgnoreConditions(Fault):
     def on_request(self, request, body):
         del request.headers["If-Match"], request.headers["If-None-Match"]
