@@ -23,6 +23,7 @@ _EXAMPLES = examples(
     "shardkit pack val.zip packed-val/ --like packed/ --check",
     "shardkit pack scans/ packed/ --from files --suffix seg.png --shard-size 1GB",
     "shardkit pack 'logs/*.csv' s3://bucket/logs --stack 'x=f*' --tag-field day",
+    "shardkit pack captions.jsonl packed/ --join --key-field id",
     "shardkit pack scene.hdr patches/ --patch 32 --labels classes.tif",
 )
 
@@ -53,6 +54,7 @@ _shards, _labels, _records, _tables, _rasters = (
 @_option("--check", is_flag=True, help="Decode each image, and keep its size as tags.")
 @_option("--append", is_flag=True, help="Add shards to the dataset in DEST.")
 @_option("--overwrite", is_flag=True, help="Replace the dataset in DEST.")
+@_option("--join", is_flag=True, help="Add fields to the samples in DEST, by key.")
 @_option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 @_shards("--shard-size", metavar="SIZE", default="256MB", help="The most that a shard takes.")
 @_shards("--block-size", metavar="SIZE", default="1MiB", help="How much is compressed as one.")
@@ -94,12 +96,13 @@ def pack(sources: tuple[str, ...], dest: str, as_json: bool, **given: Any) -> No
     with showing_progress() as progress:
         chosen = PackOptions.parse(**given)
         done = run_pack(sources, dest, chosen, progress)
-    print_result(as_json, asdict(done), _lines(done, time.monotonic() - began))
+    print_result(as_json, asdict(done), _lines(done, chosen.join, time.monotonic() - began))
 
 
-def _lines(done: "Packed", seconds: float) -> Iterator[str]:
+def _lines(done: "Packed", is_join: bool, seconds: float) -> Iterator[str]:
     yield (
-        f"Packed {plural(done.samples, 'sample')} from {done.source} into {done.dest}: "
+        f"{'Joined fields for' if is_join else 'Packed'} {plural(done.samples, 'sample')} "
+        f"from {done.source} into {done.dest}: "
         f"{plural(done.shards, 'shard')}, {format_size(done.bytes)}, in {format_duration(seconds)}."
     )
     if done.total_samples != done.samples:

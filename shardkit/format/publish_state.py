@@ -21,6 +21,8 @@ from shardkit.format.manifest import (
 from shardkit.format.revisions import decode_revisions
 
 STATE_NAME = ".publish.json"
+JOIN_INPUT_NAME = ".join"
+"""The folder in which a join keeps what it has read, until that is published."""
 MAX_STATE_BYTES = 4 * MAX_MANIFEST_BYTES
 STAGED_NAME = re.compile(r"\.staged-[0-9a-f]{16}-.+")
 

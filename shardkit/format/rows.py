@@ -70,6 +70,15 @@ def encode_rows(
     return RawBlock(tar.join(names, list(members.values())), keys, tags)
 
 
+def storable(field: Field, found: Numbers | list[Any], compressed: bool) -> Numbers | bytes:
+    """Return a field that was read in the form that `encode_rows` takes."""
+    if isinstance(found, list):
+        return bytes(msgpack.packb(found))
+    values, null = found
+    values = values if null is None else np.where(null, values.dtype.type(0), values)
+    return Numbers(values.astype(field.held_as, order="F" if compressed else "C"), null)
+
+
 def block_number(raw: bytes) -> int:
     """Return the number in the names of a block's members."""
     return int(raw[: raw.index(b".")].removeprefix(b"rows-"))
@@ -145,20 +154,11 @@ class RowsLayout:
         self, number: int, columns: list[Array], tags: Mapping[str, Sequence[Tag]], compressed: bool
     ) -> RawBlock:
         """Lay out whole rows as a block again. `number` names it unless the keys are numbers."""
-        order = np.asfortranarray if compressed else np.asarray
-        fields: list[Numbers | bytes] = []
-        for field, found in self.fields(columns):
-            if isinstance(found, list):
-                fields.append(msgpack.packb(found))
-                continue
-            if found.null is not None:
-                found.values[found.null] = 0
-            fields.append(Numbers(order(found.values.astype(field.held_as)), found.null))
-        is_text = self.schema.text_keys
-        keys = self.keys(columns) if is_text else self._record.view(columns[0], "key").copy()
-        return encode_rows(
-            number if is_text else int(keys[0]), keys, fields, tags, compressed=compressed
-        )
+        fields = [storable(field, found, compressed) for field, found in self.fields(columns)]
+        if self.schema.text_keys:
+            return encode_rows(number, self.keys(columns), fields, tags, compressed=compressed)
+        keys = self._record.view(columns[0], "key").copy()
+        return encode_rows(int(keys[0]), keys, fields, tags, compressed=compressed)
 
     def decode(self, raw: memoryview, count: int, chosen: Array | None = None) -> list[Array]:
         try:

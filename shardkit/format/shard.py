@@ -36,6 +36,10 @@ def shard_name(number: int, compressed: bool) -> str:
     return f"shard-{number:06d}.tar" + (".zst" if compressed else "")
 
 
+def layer_name(revision: int, base: int, compressed: bool) -> str:
+    return f"{LAYER_PREFIX}{revision:06d}-{base:06d}.tar" + (".zst" if compressed else "")
+
+
 class ShardEncoder:
     """Hands one shard's bytes to `write`, block by block."""
 

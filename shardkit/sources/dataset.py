@@ -59,6 +59,7 @@ class DatasetSamples(Items):
         self._transforms = _transforms(dataset)
         self.in_processes = bool(options.fn) or self._transforms
         self._as_stored = not (self.in_processes or options.key_field or options.tag_field)
+        self._joins_itself = options.join and base is not None
         self.recipe += view.content_fingerprint()
         blocks = BlockMap.of(view)
         self.fetched_bytes = int(blocks.mean_bytes.max(initial=0))
@@ -92,12 +93,29 @@ class DatasetSamples(Items):
                 made = self._records({"__key__": fetched.key, **fetched.fields}, position)
             except Exception as error:
                 self._blame(position, error)
-        return [_inheriting(record, fetched) for record in made]
+        made = [_inheriting(record, fetched) for record in made]
+        if self._joins_itself:
+            return [new for record in made if (new := _only_changes(record, fetched))]
+        return made
 
 
 def _transforms(dataset: Dataset) -> bool:
     """Whether it is of a subclass whose samples may differ from those that are stored."""
     return type(dataset).__getitem__ is not Dataset.__getitem__
+
+
+def _only_changes(made: Record, stored: Record) -> Record | None:
+    """Leave out the fields that a function has passed on, and the tags that stay as they are."""
+    if made.key != stored.key or not made.fields:
+        return made
+    old = stored.tags or {}
+    tags = {name: tag for name, tag in (made.tags or {}).items() if tag != old.get(name)}
+    fields = {
+        name: data for name, data in made.fields.items() if data is not stored.fields.get(name)
+    }
+    if tags and not fields:  # A sample cannot be stored without a field.
+        fields = dict([min(made.fields.items(), key=lambda field: len(field[1]))])
+    return Record(made.key, fields, tags) if fields else None
 
 
 def _inheriting(made: Record, stored: Record) -> Record:

@@ -30,6 +30,11 @@ def followed_tags(old: Record, new: Record) -> dict[str, Tag]:
     return tags
 
 
+def has_value_for(fields: Mapping[str, Any], name: str) -> bool:
+    """Whether a tag of this name could mirror one of these fields."""
+    return _mirrored(fields, name, None) is not _ABSENT
+
+
 def _mirrored(fields: Mapping[str, Any], name: str, like: Tag) -> Any:
     """Return the tag that a sample's fields call for, which is None if no tag can hold it."""
     value = fields[name] if name in fields else _in_json(fields.get("json"), name)

@@ -75,15 +75,21 @@ class Items(PositionalSource):
         return last[1]
 
     def _records(self, item: Any, position: int) -> list[Record]:
-        fn, key = self._options.fn, str(self._first_key + position)
+        fn, key = self._options.fn, self._default_key(item, position)
         made = fn(item) if fn else item
         if made is None:
             return []
         if type(made) is dict or not isinstance(made, list | tuple | Iterator):
             return [self._record(made, key)]
-        return [self._record(each, f"{key}/{n}") for n, each in enumerate(made)]
+        return [self._record(each, key and f"{key}/{n}") for n, each in enumerate(made)]
 
-    def _record(self, sample: Any, key: str) -> Record:
+    def _default_key(self, item: Any, position: int) -> str | None:
+        """A join must be told which sample is meant: a number would match another by chance."""
+        if self._options.join:
+            return item.get("__key__") if isinstance(item, Mapping) else None
+        return str(self._first_key + position)
+
+    def _record(self, sample: Any, key: str | None) -> Record:
         options = self._options
         if (options.key_field or options.tag_field) and isinstance(sample, Mapping):
             tags = {name: _look_up(sample, name) for name in options.tag_field}

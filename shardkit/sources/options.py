@@ -14,6 +14,7 @@ from shardkit.units import MB, GiB, MiB, format_size, parse_size, whole_number
 # With blocks this much smaller than a shard, whole blocks fill it to over 90%.
 _BLOCKS_IN_SMALLEST_SHARD = 16
 _MOST_DEFAULT_WORKERS = 16
+_MODES = ("append", "overwrite", "join")
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +64,8 @@ class PackOptions:
     class_field: str | None = None
     check: bool = False
 
+    join: bool = False
+
     @classmethod
     def parse(cls, **given: Any) -> Self:
         """Return the options for keywords as users write them. None stands for the default."""
@@ -79,8 +82,8 @@ class PackOptions:
         return cls(**values)
 
     def __post_init__(self) -> None:
-        if self.append and self.overwrite:
-            raise UsageError("--append and --overwrite exclude each other. Give one of them.")
+        if len(modes := [flag(name) for name in _MODES if getattr(self, name)]) > 1:
+            raise UsageError(f"{' and '.join(modes)} exclude each other. Give one of them.")
         if self.like and self.classes:
             raise UsageError("--like and --classes exclude each other. Give one of them.")
         if self.level > 22:
@@ -166,7 +169,7 @@ _NEGATIONS = {"no_shuffle": "shuffle", "no_header": "header"}
 _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     **dict.fromkeys(["shard_size", "block_size"], parse_size),
     **dict.fromkeys(["level", "patch", "stride", "tile"], _positive),
-    **dict.fromkeys(["shuffle", "skip_bad", "append", "overwrite", "header", "check"], _switch),
+    **dict.fromkeys(["shuffle", "skip_bad", *_MODES, "header", "check"], _switch),
     **dict.fromkeys(["from_", "delimiter", "encoding", "variable"], _text),
     **dict.fromkeys(["key_field", "class_field"], _text),
     **dict.fromkeys(["tag_field", "suffix", "labels", "drop_bands"], _texts),

@@ -67,14 +67,14 @@ PACK_OPTIONS = (
     "from_ shard_size block_size compression level workers seed shuffle skip_bad append overwrite "
     "scheduler storage_options key_field tag_field fn suffix stack dtype categorical columns "
     "delimiter encoding header patch stride tile labels variable axes drop_bands "
-    "like classes class_field check"
+    "like classes class_field check join"
 )
 STORAGE_FLAGS = ["endpoint-url", "anon", "storage-option"]
 FLAGS = {
     "pack": "from shard-size block-size compression level workers seed no-shuffle skip-bad append "
     "overwrite scheduler suffix key-field tag-field encoding stack dtype categorical columns "
     "delimiter no-header patch stride tile labels variable axes drop-bands json "
-    "like classes class-field check",
+    "like classes class-field check join",
     "upload": "threads part-size limit-rate retry-for recheck overwrite abort json compress",
     "copy": "threads part-size limit-rate retry-for recheck overwrite abort json compress "
     "src-option dst-option",

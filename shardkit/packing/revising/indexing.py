@@ -20,9 +20,9 @@ from shardkit.packing.job import Job
 from shardkit.packing.journal import Step
 from shardkit.packing.manifest import build_manifest, check_appendable, warn_of_known_keys
 from shardkit.packing.output import PackOutput
-from shardkit.packing.pack import connect
 from shardkit.packing.resuming import EarlierRun
 from shardkit.packing.revising.tar_scan import TarIndex, TarTask, scan_tar
+from shardkit.packing.steps import connect
 from shardkit.progress import SILENT, Progress
 from shardkit.shards.reader import ShardReader
 from shardkit.shards.tars import may_name, tar_url

@@ -78,7 +78,7 @@ def purge(reviser: Reviser) -> int:
     # What unfinished writers have left may hold the samples too.
     reviser.publication.has_leftovers = True
     reviser.publication.discard()
-    reviser.forget_join_input()
+    reviser.publication.discard_join_input(in_store=True)
     names = {file.name for file in old.files} - {file.name for file in reviser.manifest.files}
     if left := sorted(filter(reviser.store.stat, names)):
         raise StorageError(

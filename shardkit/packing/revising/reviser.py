@@ -1,6 +1,5 @@
 """One writer's turn at changing a published dataset, without replacing any of its files."""
 
-import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
@@ -8,6 +7,7 @@ from typing import Any
 
 from shardkit.errors import StorageError
 from shardkit.format.manifest import Manifest, encode_manifest
+from shardkit.format.publish_state import JOIN_INPUT_NAME
 from shardkit.packing.folder import ShardFolder, ShardPlacer
 from shardkit.packing.shards import PackedShard, ShardWriter
 from shardkit.progress import Progress
@@ -18,9 +18,6 @@ from shardkit.sources.options import PackOptions
 from shardkit.storage.opening import Url, open_store
 from shardkit.transfer.publish.location import Location
 from shardkit.transfer.publish.publication import Publication
-
-JOIN_INPUT = ".join"
-"""The folder in which a join keeps what it has read of its input, until that is published."""
 
 _ANY_SIZE = 2**62
 
@@ -80,12 +77,14 @@ class Reviser(AbstractContextManager["Reviser"]):
         self.publication.commit(encode_manifest(manifest), added)
         self._has_unpublished = False
 
-    def forget_join_input(self) -> None:
-        shutil.rmtree(self.location.folder / JOIN_INPUT, ignore_errors=True)
-        if self.store.remote:
-            kept = open_store(f"{self._url}/{JOIN_INPUT}", self.options.storage_options)
-            for found in list(kept.list()):
-                kept.delete(found.name)
+    @property
+    def join_input(self) -> str:
+        """It lies on this machine, unless a cluster's workers must write it."""
+        is_shared = self.store.remote and self.options.scheduler
+        return f"{self._url if is_shared else self.location.folder}/{JOIN_INPUT_NAME}"
+
+    def discard_join_input(self) -> None:
+        self.publication.discard_join_input(in_store=bool(self.options.scheduler))
 
     @property
     def _placer(self) -> ShardPlacer:

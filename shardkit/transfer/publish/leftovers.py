@@ -2,13 +2,14 @@
 
 import os
 import re
+import shutil
 from collections.abc import Collection, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 
 from shardkit.errors import CorruptDataError, InputError
 from shardkit.format.manifest import PACK_JOURNAL_NAME
-from shardkit.format.publish_state import STAGED_NAME
+from shardkit.format.publish_state import JOIN_INPUT_NAME, STAGED_NAME
 from shardkit.storage.store import FileStore
 from shardkit.transfer.parts import has_our_mark
 from shardkit.transfer.publish.changes import listed_names
@@ -60,6 +61,20 @@ class Leftovers:
         run_all(
             self._pool, lambda name: store.delete_if(prefix + name, self._fence.replacing()), names
         )
+
+    def delete_join_input(self, *, in_store: bool) -> None:
+        """Its shards go first: without its hidden state, the next join would refuse them."""
+        store, prefix = self._location.store, self._location.prefix
+        if in_store and store.remote:
+            every = (found.name.removeprefix(prefix) for found in store.list())
+            names = [name for name in every if name.startswith(f"{JOIN_INPUT_NAME}/")]
+            self.delete([name for name in names if "/." not in name])
+            self.delete([name for name in names if "/." in name])
+        folder = self._location.folder / JOIN_INPUT_NAME
+        with suppress(OSError):
+            for shard in list(folder.rglob("shard-*")):
+                shard.unlink()
+        shutil.rmtree(folder, ignore_errors=True)
 
     def abort_uploads(self, *, even_unmarked: bool) -> int:
         """Abort the open uploads to shards' names, and return their number."""

@@ -114,11 +114,17 @@ class Publication(AbstractContextManager["Publication"]):
         leftovers.delete_local_files(journal=kept is None)
         if kept is not None:
             return len(names)
+        if everything:
+            self.discard_join_input(in_store=True)
         must_look = everything or self.has_leftovers
         aborted = leftovers.abort_uploads(even_unmarked=everything) if must_look else 0
         self._acknowledged += self._lease.state.receipts if everything else ()
         self._has_begun = self.has_leftovers = False
         return len(names) + aborted
+
+    def discard_join_input(self, *, in_store: bool) -> None:
+        """Only a cluster puts it in a remote store. Other writers keep it for the next join."""
+        Leftovers(self.location, self.fence, self._pool).delete_join_input(in_store=in_store)
 
     def tidy(self) -> None:
         """Do what `discard` does, once the dataset is as it should be and a failure is no fault."""
