@@ -1,13 +1,16 @@
 """How far an epoch has been read, and what is left of it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
 from shardkit.plan.batches import Batches, BatchLayout
 from shardkit.plan.sequence import FAR_EPOCHS, Numbers
+
+EarlierViews = tuple[tuple[str, int, tuple[int, ...]], ...]
+"""For each view that has lost samples since they were counted, its name and how to restore it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +26,7 @@ class Stretch:
 class Cursor:
     epoch: int = 0
     stretches: tuple[Stretch, ...] = ()
+    earlier_views: EarlierViews = field(default=(), kw_only=True)
 
     @property
     def is_inside_epoch(self) -> bool:

@@ -59,7 +59,8 @@ class MixCursor(Cursor):
         kept = [each for each in (*self.earlier, *self.stretches) if each.epoch < epoch]
         if len(kept) > 1 and kept[-1].epoch > kept[-2].epoch and kept[-1].has_settings_of(kept[-2]):
             kept.pop()
-        return type(self)(epoch, (), tuple(kept))
+        # A source's passes go on across epochs, so its removed samples count for good.
+        return replace(self, epoch=epoch, stretches=(), earlier=tuple(kept))
 
     def far_epoch(self, repetition: int) -> int:
         """They follow each other, so that the sources' passes carry on across them."""

@@ -80,7 +80,7 @@ class Loader(WebLoader):  # type: ignore[misc]
 
     def __len__(self) -> int:
         """Return this rank's steps in a whole epoch, also while it resumes a part of one."""
-        return len(self._position.plan(self._position.config.order.start).batches)
+        return len(self._position.whole_epoch().batches)
 
     def __iter__(self) -> Iterator[Any]:
         _refuse_changing_count(self)
@@ -212,7 +212,7 @@ class _Steps:
 def _read(
     config: StreamConfig, maker: BatchMaker, threads: int, cursor: Cursor, batches: range
 ) -> Iterator[Delivery]:
-    return BatchReader(config, config.order.plan(cursor), batches).batches(maker, threads)
+    return BatchReader(config, config.plan(cursor), batches).batches(maker, threads)
 
 
 def _collator(arrays: str) -> ArrayCollator:

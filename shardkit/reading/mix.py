@@ -49,15 +49,10 @@ class Mix:
         self._views = dict(zip(names, views, strict=True))
         _check_codes(self._views)
         share_caches([view.catalog for view in views])
-        sizes = {name: len(view) for name, view in self._views.items()}
-        count = (
-            sum(sizes.values()) if samples is None else whole_number(samples, "samples", least=1)
-        )
-        if count >= MOST_SAMPLES:
-            raise UsageError(f"samples is {count:,}, expected fewer than {MOST_SAMPLES:,}.")
-        whole = _whole_weights(names, sizes if weights is None else weights)
-        self._shares = Shares(count, tuple(names), whole)
-        self._ends = list(accumulate(self._shares.quotas(count).tolist(), initial=0))
+        self._weights = dict(weights) if isinstance(weights, Mapping) else weights
+        self._samples = None if samples is None else whole_number(samples, "samples", least=1)
+        self._shares = self._shares_of(self._views)
+        self._ends = list(accumulate(self._shares.quotas(len(self)).tolist(), initial=0))
 
     def __repr__(self) -> str:
         return f"<Mix of {plural(len(self), 'sample')} from {listed(list(self._views))}>"
@@ -76,10 +71,17 @@ class Mix:
         view = self._views[name]
         return {**view.units.sample(view.position(at % len(view))), SOURCE: name}
 
+    def _shares_of(self, views: Mapping[str, View]) -> Shares:
+        sizes = {name: len(view) for name, view in views.items()}
+        if (count := self._samples or sum(sizes.values())) >= MOST_SAMPLES:
+            raise UsageError(f"samples is {count:,}, expected fewer than {MOST_SAMPLES:,}.")
+        weights = sizes if self._weights is None else self._weights
+        return Shares(count, tuple(sizes), _whole_weights(list(sizes), weights))
 
-def contents_of(mix: Mix) -> tuple[dict[str, View], Shares]:
-    """Open a mix up to the rest of the package, without widening its public surface."""
-    return mix._views, mix._shares
+
+def contents_of(mix: Mix, views: Mapping[str, View] | None) -> tuple[Mapping[str, View], Shares]:
+    """Open a mix up to the rest of the package: as it is, or as it would be with other views."""
+    return (views, mix._shares_of(views)) if views else (mix._views, mix._shares)
 
 
 def _opened(name: str, source: Source) -> View:

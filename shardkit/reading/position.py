@@ -108,10 +108,16 @@ class Position:
     def plan(self, start: Cursor, worker: Worker | None = None) -> Pass:
         """Return this rank's pass from `start`, or one worker's part of it."""
         rank, ranks = astuple(self.config.ranks.find())
-        plan = self.config.order.plan(self._continued(start, worker))
+        plan = self.config.plan(self._continued(start, worker))
         stop = plan.batches.count if self.config.pad else plan.batches.filled
         batches = range(plan.done + rank, stop, ranks)
         return Pass(plan, worker.share(batches) if worker else batches, ranks)
+
+    def whole_epoch(self) -> Pass:
+        """Return this rank's pass from the start of an epoch like the current one."""
+        upcoming = self.upcoming()
+        cursor = self.current.plan.cursor if self.current else upcoming
+        return self.plan(replace(self.config.order.start, earlier_views=cursor.earlier_views))
 
     def begin(self, start: Cursor, worker: Worker | None = None) -> Pass:
         resumed, self._resumed = self._resumed, None
@@ -121,7 +127,7 @@ class Position:
         if not (worker and worker.number):
             self.config.ranks.warn_of_other_tasks()
         if worker is None:
-            order, layout = self.config.order, self.current.plan.batches.layout
+            order, layout = self.config.at(start).order, self.current.plan.batches.layout
             content = f"{len(order):,} samples, fingerprint {order.fingerprint()}"
             self.config.ranks.check_agreement(order.name, f"{content}, {order.shuffle}, {layout}")
         return self.current
@@ -149,16 +155,16 @@ class Position:
                     "arrived. Use shardkit.Loader, and call its `state_dict`."
                 )
         if worker and self.current:
-            state = self.config.order.save(self.current.plan.cursor)
+            state = self.config.save(self.current.plan.cursor)
             own: checkpoint.State = {**self._describe(worker), "taken": self.current.taken}
             # The end of a dataset's epoch outlasts an append. A mix's places follow its weights.
             if self.current.unread or "sources" in state:
-                own["fingerprint"] = self.config.order.fingerprint()
+                own["fingerprint"] = self.config.at(self.current.plan.cursor).order.fingerprint()
             return {**state, "worker": own}
-        return self.config.order.save(self.current.cursor if self.current else upcoming)
+        return self.config.save(self.current.cursor if self.current else upcoming)
 
     def load(self, state: Mapping[str, Any], worker: Worker | None = None) -> None:
-        cursor = self.config.order.load(state)
+        cursor = self.config.load(state)
         if "worker" not in state:
             self._loads += 1
             self.jump(cursor)
@@ -169,7 +175,10 @@ class Position:
                 f"This is the checkpoint of one worker, {state['worker']}, and fits only that "
                 "worker. To change the number of ranks or workers, use shardkit.Loader throughout."
             )
-        if state["worker"].get("fingerprint") not in (None, self.config.order.fingerprint()):
+        if state["worker"].get("fingerprint") not in (
+            None,
+            self.config.at(cursor).order.fingerprint(),
+        ):
             raise CheckpointError(
                 f"The samples or weights of {self.config.order.name} have changed since this "
                 "checkpoint of one worker, which cannot follow that. Use shardkit.Loader."

@@ -42,13 +42,13 @@ class BatchReader:
     """Reads some batches of a plan, once. All its threads end when its generator does."""
 
     def __init__(self, config: StreamConfig, plan: EpochPlan, numbers: range) -> None:
-        self._config = config
+        self._config = config.at(plan.cursor)
         self._plan = plan
         self._numbers = numbers
         self._counters = Counters()
-        self._stores = {catalog.store for catalog in config.order.catalogs}
-        slowest = max(config.order.catalogs, key=lambda catalog: catalog.store.remote)
-        self._planner = ThreadPool(_MOST_PLANNERS if slowest.store.remote else 1)
+        self._stores = {store for each in config.order.catalogs for store in each.stores}
+        slowest = max(config.order.catalogs, key=lambda catalog: catalog.remote)
+        self._planner = ThreadPool(_MOST_PLANNERS if slowest.remote else 1)
         self._context = FetchContext(slowest.pool(), self._counters, config.handler, self._planner)
         self._keeps_level = config.pad and plan.batches.layout.world_size > 1
         self._spares: dict[int, SampleBuffer] = {}

@@ -88,7 +88,7 @@ class SampleSource:
 
     def save(self) -> dict[str, Any]:
         if self._drawn and self._drawn is self.position.current and this_worker():
-            return self.config.order.save(self._drawn.cursor)
+            return self.config.save(self._drawn.cursor)
         return self.position.save(this_worker())
 
     def load(self, state: Mapping[str, Any]) -> None:

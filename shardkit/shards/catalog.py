@@ -47,7 +47,8 @@ class Catalog:
         """`whole` is the dataset's manifest, if `manifest` describes only its base or a layer."""
         self.whole = whole or manifest
         self.tar_stores = tar_stores = tar_stores or {}
-        self.remote = store.remote or any(each.remote for each in tar_stores.values())
+        self.stores = {store, *tar_stores.values()}
+        self.remote = any(each.remote for each in self.stores)
         self.removed = np.array(sorted(chain.from_iterable(manifest.removals)), np.int64)
         """The positions that readers pass over, ascending."""
         self.store, self.manifest = store, manifest

@@ -43,7 +43,7 @@ class BucketOrder:
             )
         self._whole, self._tag, self._budget = whole, tag, float(budget or 0)
         self.shuffle, self.name = whole.shuffle, whole.name
-        self.catalogs, self.has_values = whole.catalogs, whole.has_values
+        self.catalogs, self.has_values, self.views = whole.catalogs, whole.has_values, whole.views
         values = read_tag(whole.view, tag)
         if budget is None:
             codes, self._longest = _by_value(tag, values), np.empty(0)
@@ -63,6 +63,9 @@ class BucketOrder:
 
     def fingerprint(self) -> str:
         return self._whole.fingerprint()
+
+    def with_views(self, views: Mapping[str, View]) -> "BucketOrder":
+        return BucketOrder(self._whole.with_views(views), self._tag, self._budget or None, 1)
 
     def continued(self, cursor: Cursor, layout: BatchLayout, ranks: int) -> Cursor:
         layout = replace(layout, bucket_by=self._tag, budget=self._budget)

@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from shardkit.dataset.fetching import FetchContext, PendingWindow
+from shardkit.dataset.view import View
 from shardkit.plan import mix_checkpoint
 from shardkit.plan.batches import BatchLayout
 from shardkit.plan.checkpoint import State
@@ -31,15 +32,18 @@ _LEAST_EARLY_WINDOW_BYTES = 2 * MiB
 class MixOrder:
     start: Cursor = MixCursor()
 
-    def __init__(self, mix: Mix, shuffle: ShuffleConfig) -> None:
-        self._views, self._shares = contents_of(mix)
-        self.shuffle, self.name = shuffle, f"the mix of {listed(list(self._views))}"
+    def __init__(
+        self, mix: Mix, shuffle: ShuffleConfig, views: Mapping[str, View] | None = None
+    ) -> None:
+        self._mix = mix
+        self.views, self._shares = contents_of(mix, views)
+        self.shuffle, self.name = shuffle, f"the mix of {listed(list(self.views))}"
         self._sources = [
             ViewOrder(view, replace(shuffle, seed=random_bits(shuffle.seed, name)), True)
-            for name, view in self._views.items()
+            for name, view in self.views.items()
         ]
-        self.catalogs: Sequence[Catalog] = [view.catalog for view in self._views.values()]
-        self._layout = MixLayout({name: view.units.layout for name, view in self._views.items()})
+        self.catalogs: Sequence[Catalog] = [view.catalog for view in self.views.values()]
+        self._layout = MixLayout({name: view.units.layout for name, view in self.views.items()})
         self.has_values = self._layout.has_values
         total = sum(self._shares.weights)
         self._fractions = np.array([weight / total for weight in self._shares.weights])
@@ -57,19 +61,20 @@ class MixOrder:
         content = self._shares, [source.fingerprint() for source in self._sources]
         return hashlib.sha256(repr(content).encode()).hexdigest()[:32]
 
+    def with_views(self, views: Mapping[str, View]) -> "MixOrder":
+        return MixOrder(self._mix, self.shuffle, views)
+
     def continued(self, cursor: Cursor, layout: BatchLayout, ranks: int) -> Cursor:
         return cast(MixCursor, cursor).continued_with(self._shares, layout, ranks)
 
     def plan(self, cursor: MixCursor) -> MixPlan:
-        return MixPlan(
-            {name: len(view) for name, view in self._views.items()}, self.shuffle, cursor
-        )
+        return MixPlan({name: len(view) for name, view in self.views.items()}, self.shuffle, cursor)
 
     def save(self, cursor: MixCursor) -> State:
-        return mix_checkpoint.save(self._views, self.shuffle, cursor)
+        return mix_checkpoint.save(self.views, self.shuffle, cursor)
 
     def load(self, state: Mapping[str, Any]) -> Cursor:
-        return mix_checkpoint.load(self._views, self.shuffle, state)
+        return mix_checkpoint.load(self.views, self.shuffle, state)
 
     def open_lane(self, plan: MixPlan, context: FetchContext, batches: range) -> Lane:
         spans = plan.spans(batches)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from shardkit.dataset.fetching import FetchContext, SampleBuffer
+from shardkit.dataset.view import View
 from shardkit.plan.batches import BatchLayout
 from shardkit.plan.checkpoint import State
 from shardkit.plan.cursor import Cursor
@@ -42,6 +43,7 @@ class Order(Protocol):
     """What it reads, fit for a message."""
     start: Cursor
     catalogs: Sequence[Catalog]
+    views: Mapping[str, View]
     has_values: bool
     """Whether fields may be values already, rather than bytes to decode."""
 
@@ -50,6 +52,9 @@ class Order(Protocol):
     def raw_bytes(self) -> float: ...
 
     def fingerprint(self) -> str: ...
+
+    def with_views(self, views: Mapping[str, View]) -> "Order":
+        """Return the same order over other views of the same names."""
 
     def continued(self, cursor: Cursor, layout: BatchLayout, ranks: int) -> Cursor:
         """Return the cursor to read on from with this layout."""

@@ -24,6 +24,7 @@ from shardkit.plan.sequence import (
 )
 from shardkit.reading.advice import judging_first_window
 from shardkit.reading.lanes import Lane
+from shardkit.reading.revised_checkpoints import ONLY_VIEW, TAG_MARK, check_tag, excuse_revisions
 from shardkit.shards.catalog import Catalog
 from shardkit.shuffling import random_bits
 
@@ -39,6 +40,7 @@ class ViewOrder:
         self.view, self.shuffle, self._interleaved = view, shuffle, interleaved
         self.name, self.has_values = view.url, view.units.layout.has_values
         self.catalogs: Sequence[Catalog] = [view.catalog]
+        self.views: Mapping[str, View] = {ONLY_VIEW: view}
 
     def __len__(self) -> int:
         return len(self.view)
@@ -63,6 +65,9 @@ class ViewOrder:
     def fingerprint(self) -> str:
         return self.view.fingerprint()
 
+    def with_views(self, views: Mapping[str, View]) -> "ViewOrder":
+        return ViewOrder(views[ONLY_VIEW], self.shuffle, self._interleaved)
+
     def continued(self, cursor: Cursor, layout: BatchLayout, ranks: int) -> Cursor:
         check_buckets(cursor, layout)
         return cursor.continued(layout, ranks)
@@ -71,10 +76,25 @@ class ViewOrder:
         return Plan(len(self.view), cursor)
 
     def save(self, cursor: Cursor) -> checkpoint.State:
-        return checkpoint.save(self.view, self.shuffle, cursor)
+        state = checkpoint.save(self.view, self.shuffle, cursor)
+        if (tag := _bucket_tag(cursor)) and (stamp := self.view.catalog.whole.layers_stamp(tag)):
+            state["fingerprint"] += TAG_MARK + stamp
+        return state
 
     def load(self, state: Mapping[str, Any]) -> Cursor:
-        return checkpoint.load(self.view, self.shuffle, state)
+        stamp = ""
+        match state:
+            case {"fingerprint": str(saved), "shards": int(shards), "stretches": list(stretches)}:
+                saved, _, stamp = saved.partition(TAG_MARK)
+                own = self.view.fingerprint()
+                is_ours = saved == own or excuse_revisions(
+                    self.view, saved, shards, bool(stretches)
+                )
+                state = {**state, "fingerprint": own if is_ours else saved}
+        cursor = checkpoint.load(self.view, self.shuffle, state)
+        if tag := _bucket_tag(cursor):
+            check_tag(self.view, tag, stamp)
+        return cursor
 
     def open_lane(self, plan: Plan, context: FetchContext, batches: range) -> Lane:
         epoch, parts = plan.cursor.epoch, plan.ranges(batches)
@@ -134,6 +154,10 @@ class ViewOrder:
         return chain.from_iterable(
             map(in_own_order if self.has_own_order else sequence.windows, parts)
         )
+
+
+def _bucket_tag(cursor: Cursor) -> str:
+    return next((stretch.layout.bucket_by for stretch in cursor.stretches if stretch.done), "")
 
 
 def check_buckets(cursor: Cursor, layout: BatchLayout) -> None:
