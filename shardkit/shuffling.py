@@ -5,6 +5,7 @@ checkpoint. These are plain integer arithmetic.
 """
 
 import hashlib
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,17 +17,22 @@ def random_bits(*seed: int | str) -> int:
     return int.from_bytes(digest[:8], "little")
 
 
+def random_numbers(numbers: NDArray[np.integer[Any]], *seed: int | str) -> NDArray[np.uint64]:
+    """Return 64 bits for each number, by SplitMix64."""
+    bits = numbers.astype(np.uint64, copy=False) * np.uint64(0x9E3779B97F4A7C15)
+    bits += np.uint64(random_bits(*seed))
+    bits ^= bits >> np.uint64(30)
+    bits *= np.uint64(0xBF58476D1CE4E5B9)
+    bits ^= bits >> np.uint64(27)
+    bits *= np.uint64(0x94D049BB133111EB)
+    bits ^= bits >> np.uint64(31)
+    return bits
+
+
 def permutation(count: int, *seed: int | str) -> NDArray[np.int64]:
     """Return 0 to `count` - 1 in the order that `seed`, such as (7, "blocks", 2), stands for."""
     numbers = np.arange(count, dtype=np.uint64)
-    # SplitMix64 gives each number a random rank.
-    ranks = numbers * np.uint64(0x9E3779B97F4A7C15)
-    ranks += np.uint64(random_bits(*seed))
-    ranks ^= ranks >> np.uint64(30)
-    ranks *= np.uint64(0xBF58476D1CE4E5B9)
-    ranks ^= ranks >> np.uint64(27)
-    ranks *= np.uint64(0x94D049BB133111EB)
-    ranks ^= ranks >> np.uint64(31)
+    ranks = random_numbers(numbers, *seed)
     # With each number in its rank's low bits there are no ties, and a sort replaces an argsort.
     low_bits = np.uint64((1 << int(count).bit_length()) - 1)
     ranks &= ~low_bits

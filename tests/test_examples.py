@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -15,12 +16,38 @@ def output_of(name, capsys):
     return capsys.readouterr().out
 
 
-@pytest.mark.filterwarnings("ignore:Patches of 16")
-def test_hyperspectral_folds(capsys):
+def hyperspectral_folds(monkeypatch, capsys, folder, *files):
+    """Return each fold's counts and accuracy, and the two halves of the picture."""
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(sys, "argv", ["", *map(str, files)])
     text = output_of("hyperspectral_folds.py", capsys)
-    folds = re.findall(r"180 \+ 45 patches, accuracy ([\d.]+)", text)
+    folds = re.findall(r"(\d+) \+ (\d+) windows, (\d+) left out, accuracy ([\d.]+)", text)
     assert len(folds) == 5
-    assert min(map(float, folds)) > 0.9
+    return np.array(folds, float).T, np.hsplit(np.array(Image.open("prediction.png")), 2)
+
+
+def test_hyperspectral_folds(monkeypatch, capsys, tmp_path):
+    (*_, accuracy), (labels, predicted) = hyperspectral_folds(monkeypatch, capsys, tmp_path)
+    assert accuracy.min() > 0.85
+    assert predicted.any(axis=2).all()
+    assert (labels == predicted).all(axis=2)[labels.any(axis=2)].mean() > 0.85
+
+
+@pytest.mark.filterwarnings("ignore:.*cannot be validated in every fold")
+def test_hyperspectral_folds_on_the_labels_of_indian_pines(
+    monkeypatch, capsys, tmp_path, public_samples
+):
+    truth = np.load(file := public_samples / "rasters" / "Indian_pines_gt.npy")
+    cube = runpy.run_path(str(EXAMPLES / "hyperspectral_folds.py"))["make_cube"](truth)
+    np.save(tmp_path / "cube.npy", cube)
+    (train, val, left_out, accuracy), (labels, _) = hyperspectral_folds(
+        monkeypatch, capsys, tmp_path, "cube.npy", file
+    )
+    assert val.sum() == 10_249
+    assert (left_out > 0).all()
+    assert (train > 2 * left_out).all()
+    assert accuracy.min() > 0.85
+    assert (labels.any(axis=2) == (truth > 0)).all()
 
 
 def test_wide_table(capsys):

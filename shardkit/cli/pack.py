@@ -24,7 +24,7 @@ _EXAMPLES = examples(
     "shardkit pack scans/ packed/ --from files --suffix seg.png --shard-size 1GB",
     "shardkit pack 'logs/*.csv' s3://bucket/logs --stack 'x=f*' --tag-field day",
     "shardkit pack captions.jsonl packed/ --join --key-field id",
-    "shardkit pack scene.hdr patches/ --patch 32 --labels classes.tif",
+    "shardkit pack cube.hdr scene/ --tile 64 --labels classes.tif",
 )
 
 _KINDS = "auto, files, images, tars, jsonl, table, raster and hf"
@@ -75,7 +75,9 @@ _shards, _labels, _records, _tables, _rasters = (
 @_tables("--no-header", is_flag=True, help="The first row is data.")
 @_rasters("--patch", metavar="PIXELS", type=int, help="Cut scenes into squares of this side.")
 @_rasters("--stride", metavar="PIXELS", type=int, help="The step from one patch to the next.")
-@_rasters("--tile", metavar="PIXELS", type=int, help="The side of the tiles that no patch crosses.")
+@_rasters(
+    "--tile", metavar="PIXELS", type=int, help="Store tiles for `windows`, or keep patches in them."
+)
 @_rasters("--variable", metavar="NAME", help="The array to read, if there are several.")
 @_rasters("--axes", metavar="hwc|chw", help="The order of axes that have no names.")
 @_rasters("--drop-bands", metavar="BANDS", multiple=True, help="Leave out, from 1: 104-108,220.")

@@ -6,7 +6,7 @@ import operator
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
-from typing import Any, Self, SupportsIndex, overload
+from typing import Any, Literal, Self, SupportsIndex, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,6 +19,8 @@ from shardkit.dataset.sequences.options import SequenceOptions
 from shardkit.dataset.sequences.rows import TokenRows, sequences_of
 from shardkit.dataset.tags import read_tag
 from shardkit.dataset.view import OutOfRangeError, View
+from shardkit.dataset.windows.options import WindowOptions
+from shardkit.dataset.windows.windows import SceneWindows, windows_of
 from shardkit.errors import InputError, UsageError
 from shardkit.format.manifest import encode_manifest
 from shardkit.format.samples import Sample
@@ -110,6 +112,7 @@ class Dataset:
 
     def tag(self, name: str) -> NDArray[Any]:
         """Return a tag's value for each sample, None where it has none. No block is read."""
+        self._refuse_if_drawn("tag")
         return read_tag(self._view, name)
 
     def sample_keys(self) -> list[str]:
@@ -118,6 +121,7 @@ class Dataset:
 
     def subset(self, indices: ArrayLike | Collection[str]) -> Self:
         """Return a view of the samples with these indices or keys, or where a mask is true."""
+        self._refuse_if_drawn("subset")
         chosen: Any = indices
         if _are_keys(chosen):
             # A set's order differs between processes, and every rank needs the same view.
@@ -137,8 +141,10 @@ class Dataset:
 
         Samples that share the tag `group_by` stay on one side. The folds match in size, and in
         their mix of the tag `stratify_by`, as far as the groups allow. They depend on nothing but
-        the dataset and these arguments.
+        the dataset and these arguments. With windows and `group_by="tile"`, training leaves out
+        those that share a pixel with a validation window.
         """
+        self._refuse_if_drawn("folds")
         if isinstance(self._view.units, TokenRows):
             raise InputError(
                 "Rows share documents, so their folds would validate on what they train on. "
@@ -162,10 +168,33 @@ class Dataset:
         in the same places. Only the index is read here.
         """
         options = SequenceOptions.parse(length, field, method, pad_id, aligned)
-        # Not of this one's class: what a subclass does to a document does not suit a row.
-        rows = Dataset.__new__(Dataset)
-        rows._view, rows._keys = sequences_of(self._view, options), None
-        return rows
+        return _derived(sequences_of(self._view, options))
+
+    def windows(
+        self,
+        size: int,
+        *,
+        at: Literal["labels", "grid", "random"] = "labels",
+        ignore: float | None = 0,
+        stride: int | None = None,
+        count: int | None = None,
+        fill: Literal["reflect"] | float = "reflect",
+    ) -> "Dataset":
+        """Return a view whose samples are squares of `size` pixels, cut from a scene's tiles.
+
+        They are centred on each pixel whose label is not `ignore`, lie on a grid with this
+        `stride` that covers every pixel, or lie at `count` random places that change with the
+        epoch. `fill` stands for what lies outside the scene. Only the index is read here.
+        """
+        options = WindowOptions.parse(size, at, ignore, stride, count, fill)
+        return _derived(windows_of(self._view, options))
+
+    def _refuse_if_drawn(self, method: str) -> None:
+        if isinstance(units := self._view.units, SceneWindows) and units.options.at == "random":
+            raise InputError(
+                f"Random windows lie elsewhere in each epoch, so they have no `{method}`. "
+                "Choose the tiles first, and call `windows` on those."
+            )
 
     def _showing(self, view: View) -> Self:
         other = copy.copy(self)
@@ -187,7 +216,11 @@ class _Folds(Sequence[tuple[Dataset, Dataset]]):
         self._split = split
 
     def __repr__(self) -> str:
-        return f"<{len(self)} folds of {self._dataset!r}>"
+        folds = f"{len(self)} folds of {self._dataset!r}"
+        if self._split.left_out is None:
+            return f"<{folds}>"
+        counts = "; ".join(f"{count:,}" for count in self._split.left_out.sum(axis=1))
+        return f"<{folds}, which leave out {counts} training windows>"
 
     def __len__(self) -> int:
         return self._split.folds
@@ -202,6 +235,13 @@ class _Folds(Sequence[tuple[Dataset, Dataset]]):
         if not -len(self) <= operator.index(fold) < len(self):
             raise OutOfRangeError(f"There is no fold {fold}; they are 0 to {len(self) - 1}.")
         return tuple(map(self._dataset._showing, self._split.sides(fold % len(self))))
+
+
+def _derived(view: View) -> Dataset:
+    """Never of a subclass: what that does to a stored sample does not suit what is made of it."""
+    derived = Dataset.__new__(Dataset)
+    derived._view, derived._keys = view, None
+    return derived
 
 
 def local_folder(path: str | os.PathLike[str], option: str) -> Path:

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from shardkit.dataset.fold_balance import Numbers, deal
 from shardkit.dataset.tags import CodedTag, coded, read_tag
 from shardkit.dataset.view import View
+from shardkit.dataset.windows.overlap import near_validation
+from shardkit.dataset.windows.windows import SceneWindows
 from shardkit.errors import InputError, UsageError, warn
 from shardkit.units import listed, plural, whole_number
 
@@ -20,10 +22,14 @@ class Split:
     """In the order of the shards, which is the cheapest to read."""
     fold_of: Numbers
     folds: int
+    left_out: NDArray[np.bool_] | None = None
+    """By fold and window, whether it would train on a pixel that the fold validates on."""
 
     def sides(self, fold: int) -> tuple[View, View]:
         """Return what a fold trains on, and what it validates on."""
-        return self._side(self.fold_of != fold), self._side(self.fold_of == fold)
+        validates = self.fold_of == fold
+        barred = validates if self.left_out is None else validates | self.left_out[fold]
+        return self._side(~barred), self._side(validates)
 
     def _side(self, mask: NDArray[np.bool_]) -> View:
         return View.without_removed(self.view.units, self.view.positions(mask))
@@ -51,7 +57,21 @@ def split(view: View, k: int, group_by: str | None, stratify_by: str | None, see
             f"The folds validate on {sizes.min():,} to {sizes.max():,} samples, since the groups "
             f"of {group_by!r} are so uneven. Use fewer folds, or smaller groups."
         )
+    if isinstance(view.units, SceneWindows) and group_by == "tile":
+        return Split(view, fold_of, k, _overlapping(view, view.units, fold_of, k))
     return Split(view, fold_of, k)
+
+
+def _overlapping(view: View, windows: SceneWindows, fold_of: Numbers, k: int) -> NDArray[np.bool_]:
+    near = near_validation(*windows.pixels_read(view.positions(np.arange(len(view)))), fold_of, k)
+    lost, training = near.sum(axis=1), len(view) - np.bincount(fold_of, minlength=k)
+    if 2 * lost[worst := int(np.argmax(lost / training))] > training[worst]:
+        warn(
+            f"Fold {worst} leaves out {lost[worst]:,} of its {training[worst]:,} training windows, "
+            "since they share pixels with its validation windows. Use smaller windows, or pack "
+            "with a larger --tile."
+        )
+    return near
 
 
 def _before_removals(view: View) -> View:

@@ -29,7 +29,7 @@ def read_tag(view: View, name: str) -> NDArray[Any]:
             + (f"Its tags are {known}." if known else "It has none; pack it with --tag-field.")
         )
     sizes = np.diff(units.starts).tolist()
-    return view.collect(lambda n: _as_array(units.tags(n).get(name) or [None] * sizes[n]))
+    return view.collect(lambda n: _as_array(units.tags(n).get(name), sizes[n]))
 
 
 def coded(tag: NDArray[Any]) -> CodedTag:
@@ -43,8 +43,11 @@ def coded(tag: NDArray[Any]) -> CodedTag:
     return CodedTag(np.fromiter(map(code_of.__getitem__, values), np.int64, len(values)), ordered)
 
 
-def _as_array(values: Sequence[Tag]) -> NDArray[Any]:
+def _as_array(values: Sequence[Tag] | NDArray[Any] | None, count: int) -> NDArray[Any]:
     """Return values of one type in that type, and any others as the objects that they are."""
+    if isinstance(values, np.ndarray):
+        return values
+    values = values or [None] * count
     kinds = set(map(type, values))
     if len(kinds) == 1 and None not in values:
         with suppress(OverflowError):

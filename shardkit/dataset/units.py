@@ -1,21 +1,23 @@
 """What a dataset is a sequence of, and the plainest case of it: its stored samples."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardkit.dataset.fetching import FetchContext, PendingWindow, Positions, fetch_samples
 from shardkit.errors import CorruptDataError
 from shardkit.format.index import FileNames, Tag
 from shardkit.format.layout import Layout, layout_of
 from shardkit.format.samples import Sample
-from shardkit.format.samples_layout import Fields, as_dicts
+from shardkit.format.samples_layout import Fields
 from shardkit.shards.by_sample import placed_block
 from shardkit.shards.catalog import Catalog
 from shardkit.shards.lru import LruCache
+from shardkit.shards.reader import ShardReader
 from shardkit.units import MB
 
 Epochs = int | Positions
@@ -23,6 +25,8 @@ Epochs = int | Positions
 
 # What the two windows of a stream take by default.
 _RECENT_BLOCKS_BYTES = 128 * MB
+_PLACE_BYTES = 1000
+_MOST_OPEN_SHARDS = 64
 
 
 class Units(Protocol):
@@ -40,6 +44,8 @@ class Units(Protocol):
     """Tells apart units that have the same fingerprint and other content. Usually empty."""
     keeps_neighbours: bool
     """Whether lanes that share a run take neighbours, which then cost them only their part."""
+    lone_bytes: int
+    """What a unit takes alone, if those of a run share their memory. Otherwise 0."""
 
     @property
     def layout(self) -> Layout: ...
@@ -63,13 +69,14 @@ class Units(Protocol):
 
     def keys(self, shard: int) -> Sequence[str]: ...
 
-    def tags(self, shard: int) -> dict[str, list[Tag]]: ...
+    def tags(self, shard: int) -> Mapping[str, list[Tag] | NDArray[Any]]: ...
 
 
 class StoredSamples:
     """Those of `catalog.manifest.shards`. For a whole dataset, ask `revised.samples_of`."""
 
     keeps_neighbours = False
+    lone_bytes = 0
 
     def __init__(self, catalog: Catalog, fields: Fields = None) -> None:
         self.catalog = catalog
@@ -110,12 +117,18 @@ class StoredSamples:
         shard, inside = self.catalog.open(number), position - int(self.starts[number])
         block = shard.blocks.block_of(inside)
         at = inside - int(shard.blocks.starts[block])
+        return self._recent_blocks.get((number, block), partial(self._keep, shard, block))(at)
+
+    def _keep(self, shard: ShardReader, block: int) -> tuple[Callable[[int], Sample], int]:
+        """Return what reads any sample of a block, and the memory that this holds."""
+        count = int(shard.blocks.samples[block])
         local = shard.has_places and shard.ranges.locate(shard.blocks, block)
         if local and (placed := placed_block(self.catalog, shard, block, self.fields)):
-            return as_dicts([placed.read(local, at)])[0]
+            # A cache's file must be free to go, and descriptors are scarce.
+            stays_open = not self.catalog.wrappers and len(self.catalog) <= _MOST_OPEN_SHARDS
+            return partial(placed.sample, local if stays_open else None), count * _PLACE_BYTES
         self.catalog.cache_places(shard)
-        keep = partial(shard.layout(self.layout).keep, count=int(shard.blocks.samples[block]))
-        return self._recent_blocks.get((number, block), lambda: shard.read_block(block, keep))(at)
+        return shard.read_block(block, partial(shard.layout(self.layout).keep, count=count))
 
     def keys(self, shard: int) -> Sequence[str]:
         return self.catalog.open(shard).keys()

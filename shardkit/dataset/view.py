@@ -131,11 +131,11 @@ class View:
         return positions
 
     def position(self, index: int) -> int:
-        if not -len(self) <= index < len(self):
-            raise OutOfRangeError(f"There is no sample {index:,} in a dataset of {len(self):,}.")
+        if not -(count := len(self)) <= index < count:
+            raise OutOfRangeError(f"There is no sample {index:,} in a dataset of {count:,}.")
         if self.chosen is not None:
             return int(self.chosen[index])
-        index %= len(self)
+        index %= count
         return index + bisect_right(self._kept_before_skipped, index)
 
     def subset(self, indices: ArrayLike) -> Self:

@@ -28,6 +28,8 @@ class RawBlock:
     has_samples: bool = False
     """Whether each member is a sample's field, rather than a table's column."""
     lengths: Mapping[str, Lengths] = field(default_factory=dict)
+    tile_labels: Sequence[bytes | None] = ()
+    """One entry a sample, or none at all."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +61,8 @@ def store_block(block: RawBlock, level: int | None) -> StoredBlock:
             sizes = [frames.FrameSize(len(data), len(block.tar))]
     if block.lengths:
         optional[index.LENGTHS] = index.encode_value(lengths.to_value(block.lengths))
+    if any(block.tile_labels):
+        optional[index.TILE_LABELS] = index.encode_value(block.tile_labels)
     raw_checksum = xxh3_64_intdigest(block.tar)
     return StoredBlock(
         data=data,

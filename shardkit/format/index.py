@@ -19,7 +19,7 @@ from shardkit.format.limits import MAX_BLOCK_BYTES, MAX_SECTION_BYTES
 from shardkit.format.span import Span
 
 BLOCKS, KEYS, TAGS, FILES, SCHEMA = "blks", "keys", "tags", "file", "schm"
-PLACES, LENGTHS = "plcs", "lens"
+PLACES, LENGTHS, TILE_LABELS = "plcs", "lens", "labs"
 
 Tag = str | int | float | bool | None
 Keys = Sequence[str] | NDArray[np.int64]

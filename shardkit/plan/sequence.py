@@ -58,6 +58,9 @@ class Population:
     interleaved: bool = False
     """Whether it is read beside others, a part at a time. It is then never permuted whole, and
     the selection has no bearing on the order of the blocks, so that buckets can share them."""
+    lone_bytes: int = 0
+    """Unless 0, a block's samples share its memory, and the selected ones take it all, or this
+    much each."""
 
     def indices(self, positions: Numbers) -> Numbers:
         """Return how many selected samples lie before each position."""
@@ -162,7 +165,10 @@ class EpochSequence:
             indices = self._population.indices(starts)
             firsts.append(indices[:-1])
             counts.append(np.diff(indices))
-            sample_bytes.append(sizes.raw_bytes // sizes.samples)
+            if lone := self._population.lone_bytes:
+                sample_bytes.append(np.minimum(sizes.raw_bytes // counts[-1].clip(1), lone))
+            else:
+                sample_bytes.append(sizes.raw_bytes // sizes.samples)
         count = np.concatenate(counts)
         order = np.flatnonzero(count + self._population.interleaved)
         order = order[self._permutation(len(order), "blocks", group)]

@@ -156,7 +156,10 @@ def _resized(pixels: Pixels, rows: int, columns: int, fast: bool) -> Pixels:
         )
     import torch
 
-    batch = torch.from_numpy(np.ascontiguousarray(pixels)[None].transpose(0, 3, 1, 2))
+    # With other strides, even on the axis of length one, torch takes a path that is half as fast.
+    batch = (
+        torch.from_numpy(np.ascontiguousarray(pixels)).view(1, *pixels.shape).permute(0, 3, 1, 2)
+    )
     batch = torch.nn.functional.interpolate(batch, (rows, columns), mode="bilinear", antialias=True)
     resized: Pixels = batch.numpy()[0].transpose(1, 2, 0)
     return resized

@@ -14,7 +14,8 @@ from shardkit.format.frames import MAX_FRAME_BYTES, RAW_BLOCK_BYTES, RAW_BLOCK_H
 from shardkit.format.index import MALFORMED
 from shardkit.format.places import SamplePlaces
 from shardkit.format.rows_schema import KEY
-from shardkit.format.samples_layout import Fields, SampleTuple, decode_tuples
+from shardkit.format.samples import Sample
+from shardkit.format.samples_layout import Fields, SampleTuple, as_dicts, decode_tuples
 from shardkit.format.span import Span
 from shardkit.shards.catalog import Catalog
 from shardkit.shards.counters import Counters
@@ -52,6 +53,10 @@ class PlacedBlock:
                 os.posix_fadvise(local.file.descriptor, at, size, os.POSIX_FADV_WILLNEED)
         if local.counts_as:
             counters.add(local.counts_as, total if local.counts_as == "fetched_bytes" else 1)
+
+    def sample(self, local: LocalBlock | None, at: int) -> Sample:
+        local = local or self.shard.ranges.locate(self.shard.blocks, self.number)
+        return as_dicts([self.read(local, at) if local else self._read_with_its_block(at)])[0]
 
     def read(self, local: LocalBlock, at: int) -> SampleTuple:
         """Read a sample from a file of this machine."""

@@ -19,6 +19,7 @@ from shardkit.format.manifest import ShardEntry
 from shardkit.format.places import PlaceTable
 from shardkit.format.samples_layout import SamplesLayout
 from shardkit.format.span import Span
+from shardkit.format.tiles import decode_labels
 from shardkit.shards.counters import Counters
 from shardkit.shards.ranges import (
     BlockUser,
@@ -112,6 +113,12 @@ class ShardReader:
     def totals(self) -> dict[str, Lengths]:
         """Return those lengths summed by block, for the fields in which each sample has one."""
         return self.section(index.SCHEMA, decode_totals)
+
+    def labels(self) -> list[bytes | None]:
+        """Return the squeezed labels of each sample that is a labelled tile."""
+        if index.TILE_LABELS not in self.footer.sections:
+            return [None] * int(self.blocks.starts[-1])
+        return self.section(index.TILE_LABELS, decode_labels)
 
     def places(self) -> PlaceTable | None:
         return self.section(index.PLACES, PlaceTable) if self.has_places else None

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from shardkit.format.block import RawBlock
 from shardkit.format.samples import Record, encode_samples
+from shardkit.format.tiles import TILE_BLOCK_BYTES, is_tile
 
 
 class Draft(Protocol):
@@ -54,7 +55,9 @@ class BlockCutter:
 
     def add(self, record: Record, size: int) -> SampleDraft | None:
         """Take a record, and return the draft before it if the record opens a new one."""
-        full = self.flush() if self._size + size > self._limit else None
+        is_own = record.tags and is_tile(record.tags)
+        limit = min(self._limit, TILE_BLOCK_BYTES) if is_own else self._limit
+        full = self.flush() if self._size + size > limit else None
         self._records.append(record)
         self._size += size
         return full

@@ -20,6 +20,8 @@ SIGNATURES = {
     "aligned=()",
     "Dataset.subset": "self, indices",
     "Dataset.tag": "self, name",
+    "Dataset.windows": "self, size, *, at='labels', ignore=0, stride=None, count=None, "
+    "fill='reflect'",
     "Loader": "stream, batch_size=1, *, num_workers=0, drop_last=False, collate_fn=None, "
     "threads=0, arrays='torch', bucket_by=None, budget=None, **options",
     "Loader.load_state_dict": "self, state",

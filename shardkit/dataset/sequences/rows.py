@@ -51,6 +51,7 @@ class TokenRows:
 
     tag_names: Sequence[str] = ()
     keeps_neighbours = True
+    lone_bytes = 0
     variant = ""
 
     def __init__(

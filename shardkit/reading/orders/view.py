@@ -50,7 +50,7 @@ class ViewOrder:
         units, selection = self.view.units, self.view.selection
         ordered = None if selection is None else np.sort(selection)
         least = max(LEAST_SAMPLE_BYTES, units.layout.least_sample_bytes)
-        flags = units.keeps_neighbours, self._interleaved
+        flags = units.keeps_neighbours, self._interleaved, units.lone_bytes
         return Population(units.starts, units.raw_bytes, ordered, least, *flags)
 
     @cached_property
@@ -146,7 +146,8 @@ class ViewOrder:
             return [BlockSizes(*sizes) for sizes in context.pool.map(read, shards)]
 
         def in_own_order(part: range) -> Iterator[Positions]:
-            size = max(1, int(len(self) * shuffle.shuffle_bytes / self.raw_bytes()))
+            total = len(self) * self.view.units.lone_bytes or self.raw_bytes()
+            size = max(1, int(len(self) * shuffle.shuffle_bytes / total))
             for start in part[::size]:
                 yield self.view.positions(np.arange(start, min(start + size, part.stop)))
 

@@ -19,23 +19,30 @@ class Grid:
     patch: int
     stride: int
     tile: int
+    keeps_edges: bool = False
+    """Whether each patch is a whole tile, and those at a scene's edge are smaller."""
 
     @classmethod
     def of(cls, options: PackOptions) -> Self | None:
         patch = options.patch
         if patch is None:
-            if options.stride or options.tile:
-                raise UsageError("--stride and --tile say where patches lie. Pass --patch too.")
-            return None
+            if options.stride:
+                raise UsageError("--stride says where patches lie. Pass --patch too.")
+            return cls(tile, tile, tile, keeps_edges=True) if (tile := options.tile) else None
         stride = options.stride or patch
         tile = options.tile or _fitting_tile(patch, stride)
         if tile < patch:
             raise UsageError(f"--tile is {tile}, expected at least --patch, which is {patch}.")
         return cls(patch, stride, tile)
 
+    @property
+    def smallest(self) -> int:
+        """The fewest pixels that a patch has along an axis."""
+        return 1 if self.keeps_edges else self.patch
+
     def starts(self, within: range, length: int) -> list[int]:
         """Return the patches' first pixels in a range, on an axis of `length` pixels."""
-        pixels = np.arange(within.start, min(within.stop, length - self.patch + 1))
+        pixels = np.arange(within.start, min(within.stop, length - self.smallest + 1))
         inside = pixels % self.tile
         fits = (inside % self.stride == 0) & (inside + self.patch <= self.tile)
         starts: list[int] = pixels[fits].tolist()
@@ -48,7 +55,7 @@ class Grid:
 
     def tiles(self, length: int) -> int:
         """Return how many tiles hold a patch."""
-        return (length - self.patch) // self.tile + 1
+        return (length - self.smallest) // self.tile + 1
 
     def is_cut_at(self, step: int, length: int) -> bool:
         """Whether a patch lies across a multiple of `step`."""

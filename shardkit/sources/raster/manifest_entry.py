@@ -58,8 +58,8 @@ def _facts(scene: Scene, grid: Grid | None) -> dict[str, Any]:
         facts["label_nodata"] = _plain(labels.metadata.get("nodata"))
         facts["label_names"] = _plain(labels.metadata.get("class_names"))
     if grid:
-        facts |= {"patch": grid.patch, "stride": grid.stride, "tile": grid.tile}
-        facts["first_tile"] = scene.first_tile
+        facts |= {} if grid.keeps_edges else {"patch": grid.patch, "stride": grid.stride}
+        facts |= {"tile": grid.tile, "first_tile": scene.first_tile}
     return facts
 
 
@@ -96,8 +96,12 @@ def summary(scenes: Sequence[Scene], grid: Grid | None) -> list[str]:
     if not grid and (size := max(scene.size for scene in scenes)) > _SAMPLE_BYTES_TO_WARN_OF:
         warn(
             f"A scene of {format_size(size)} is packed as one sample, which takes several times "
-            "that in memory. To cut it into patches, pass --patch."
+            "that in memory. To cut it up, pass --tile or --patch."
         )
+    if grid and grid.keeps_edges:
+        sides = (scene.raster.shape[:2] for scene in scenes)
+        tiles = sum(grid.tiles(height) * grid.tiles(width) for height, width in sides)
+        return [*lines, f"{plural(tiles, 'tile')} of up to {grid.tile} x {grid.tile}"]
     return lines + (_patch_summary(scenes, grid) if grid else [])
 
 

@@ -74,14 +74,14 @@ def _names(files: Sequence[InputFile], taken: Sequence[str]) -> list[str]:
 
 def _check_size(scene: Scene, grid: Grid | None) -> None:
     shape, url = scene.raster.shape, scene.raster.file.url
-    if grid and min(shape.height, shape.width) < grid.patch:
+    if grid and min(shape.height, shape.width) < grid.smallest:
         raise InputError(
             f"{url} is read as {shape} (height x width x bands), which has no room for "
             f"--patch {grid.patch}."
         )
-    size = scene.pixel_bytes * grid.patch**2 if grid else scene.size
+    size = min(scene.pixel_bytes * grid.patch**2, scene.size) if grid else scene.size
     if size > MAX_SAMPLE_BYTES:
         raise InputError(
             f"{url} would give samples of {format_size(size)}; the limit is "
-            f"{MAX_SAMPLE_BYTES:,} bytes. Cut it smaller with --patch."
+            f"{MAX_SAMPLE_BYTES:,} bytes. Cut it smaller with --tile or --patch."
         )

@@ -37,7 +37,7 @@ def patches(region: Region, grid: Grid, seed: int | None) -> Iterator[Record]:
     if not rows or not columns:
         return
     with ExitStack() as stack:
-        extent = _extent(rows, grid), _extent(columns, grid)
+        extent = _extent(scene, rows, columns, grid)
         reads = [stack.enter_context(staged(raster, *extent)) for raster in scene.rasters]
         for piece in _mixed(_pieces(region, grid, seed is None), seed, region):
             yield from _cut(piece, reads, grid, seed)
@@ -59,14 +59,16 @@ def _cut(piece: Region, reads: list[Read], grid: Grid, seed: int | None) -> Iter
     rows, columns = _starts(piece, grid)
     if not rows or not columns:
         return
-    layers = _read(scene, reads, _extent(rows, grid), _extent(columns, grid))
+    layers = _read(scene, reads, *_extent(scene, rows, columns, grid))
     tiles_across = grid.tiles(scene.raster.shape.width)
     for row, column in _mixed(list(product(rows, columns)), seed, piece):
         top, left = row - rows[0], column - columns[0]
-        fields = scene.fields(*(each[top : top + size, left : left + size] for each in layers))
+        parts = [each[top : top + size, left : left + size] for each in layers]
         tile = scene.first_tile + row // grid.tile * tiles_across + column // grid.tile
         tags: dict[str, Tag] = {"scene": scene.name, "tile": tile, "row": row, "col": column}
-        yield Record(f"{scene.name}/{row}_{column}", fields, tags)
+        if grid.keeps_edges:
+            tags["height"], tags["width"] = parts[0].shape[:2]
+        yield Record(f"{scene.name}/{row}_{column}", scene.fields(*parts), tags)
 
 
 def _read(scene: Scene, reads: list[Read], rows: range, columns: range) -> list[Pixels]:
@@ -80,8 +82,10 @@ def _starts(region: Region, grid: Grid) -> tuple[list[int], list[int]]:
     return grid.starts(region.rows, height), grid.starts(region.columns, width)
 
 
-def _extent(starts: list[int], grid: Grid) -> range:
-    return range(starts[0], starts[-1] + grid.patch)
+def _extent(scene: Scene, rows: list[int], columns: list[int], grid: Grid) -> tuple[range, range]:
+    height, width, _ = scene.raster.shape
+    bottom, right = min(height, rows[-1] + grid.patch), min(width, columns[-1] + grid.patch)
+    return range(rows[0], bottom), range(columns[0], right)
 
 
 def _mixed(items: Sequence[Item], seed: int | None, region: Region) -> Iterator[Item]:

@@ -8,9 +8,8 @@ import numpy as np
 
 from shardkit.errors import InputError, UsageError
 from shardkit.format.rows_arrays import to_npy
+from shardkit.format.tiles import LABELS, PIXELS
 from shardkit.sources.raster.raster import Pixels, Raster
-
-FIELD, LABEL_FIELD = "npy", "label.npy"
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +42,11 @@ class Scene:
 
     def fields(self, values: Pixels, labels: Pixels | None = None) -> dict[str, bytes]:
         if labels is None:
-            return {FIELD: _to_npy(values)}
+            return {PIXELS: _to_npy(values)}
         is_plane = labels.shape[2] == 1
         return {
-            FIELD: _to_npy(values),
-            LABEL_FIELD: _to_npy(labels[:, :, 0] if is_plane else labels),
+            PIXELS: _to_npy(values),
+            LABELS: _to_npy(labels[:, :, 0] if is_plane else labels),
         }
 
 

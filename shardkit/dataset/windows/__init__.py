@@ -1,0 +1,1 @@
+"""Windows of any size, cut from scenes that are stored once, in tiles."""
