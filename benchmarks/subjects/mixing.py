@@ -2,11 +2,13 @@
 
 400,000 samples of 1 kB text, dealt out to 10 or to 200 datasets, in shuffled batches of 64. For the
 bytes, ten sources with weights from 1 to 10 give an epoch of half their samples to 4 ranks, and
-`limit` is those samples' share of the shards. Memory is a process's peak above its imports.
+`limit` is those samples' share of the shards. Memory is a process's peak above its imports,
+with steps that are slower than the reading, so that the windows fill as they do in training.
 """
 
 import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -84,6 +86,7 @@ def one_epoch(samples: list, folder: str) -> dict[str, float]:
             if step == samples.count // 128:
                 sizes.append(len(json.dumps(loader.state_dict())))
             yield receipt(batch["bin"])
+            time.sleep(0.0005)
 
     with ThreadPoolExecutor(1) as pool:
         peak = pool.submit(watch_memory, ended)

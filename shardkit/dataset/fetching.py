@@ -49,6 +49,8 @@ class FetchContext:
     planner: Executor | None = None
     """For work that waits for `pool`, such as starting a lane's next window."""
     shared_blocks: SharedBlocks | None = None
+    frees_early: bool = False
+    """Whether a sample's memory must go when it is used, rather than with its whole block."""
 
     @contextmanager
     def excusing(self) -> Iterator[None]:
@@ -189,7 +191,7 @@ def fetch_samples(
     wanted = wanted_blocks(catalog, positions, context)
     columns, present = layout.empty(len(positions)), np.zeros(len(positions), bool)
     buffer = SampleBuffer(layout, columns, present, positions, sum(starmap(_raw_bytes, wanted)))
-    filler = _BufferFiller(buffer, layout, context.counters)
+    filler = _BufferFiller(buffer, layout, context.counters, context.frees_early)
     direct_reads: dict[int, DirectRead] = {}
     tasks: list[tuple[int, Callable[[], None]]] = []
     for block, local, picks in _take_placed(catalog, layout, wanted, context):
@@ -223,6 +225,7 @@ class _BufferFiller:
     buffer: SampleBuffer
     layout: BlockLayout
     counters: Counters
+    frees_early: bool
     parsing: threading.Lock = field(default_factory=threading.Lock)
     """Two threads that parse at once hand the interpreter back and forth in each NumPy call."""
 
@@ -233,7 +236,11 @@ class _BufferFiller:
             chosen, slots = wanted[number]
             is_whole = np.array_equal(chosen, np.arange(shard.blocks.samples[number]))
             with self.parsing:
-                self._scatter(self._decode(shard, number, raw, None if is_whole else chosen), slots)
+                if self.frees_early:
+                    decoded = self.layout.pick(self._decode(shard, number, raw), chosen)
+                else:
+                    decoded = self._decode(shard, number, raw, None if is_whole else chosen)
+                self._scatter(decoded, slots)
 
         shard.read_blocks(range(min(wanted), max(wanted) + 1), use, self.counters)
 

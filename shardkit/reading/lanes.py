@@ -40,7 +40,7 @@ class Lane:
         self._at = min(start + count, size)
         buffer = window.take_out(start, self._at)
         # Only now, so that the samples in want have had the link to themselves.
-        if self._coming is None and (not self._late or 4 * self._at >= 3 * size):
+        if self._coming is None and (not self._late or 8 * self._at >= 7 * size):
             self._start_next()
         if self._at == size:
             self._window = None

@@ -94,7 +94,8 @@ class MixOrder:
                     n: count for n, count in enumerate(np.bincount(sources).tolist()) if count
                 }
                 for n in counts.keys() - lanes.keys():
-                    windows = self._sources[n].windows_of(pieces[n], context, first_pass)
-                    lanes[n] = Lane(windows, context.planner, bool(late[n]))
+                    own = replace(context, frees_early=bool(late[n]))
+                    windows = self._sources[n].windows_of(pieces[n], own, first_pass)
+                    lanes[n] = Lane(windows, context.planner, late=own.frees_early)
                 parts = {n: lanes[n].take(count) for n, count in counts.items()}
                 yield PendingWindow(self._layout.interleave(parts, sources), (), context)
