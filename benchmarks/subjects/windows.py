@@ -4,9 +4,10 @@ Shuffled batches of 64 in one process. The small scene is 145 x 145 x 200 uint16
 with half of its pixels labelled, in tiles of 64. `limit` slices it, padded, in memory, and h5py
 slices it, padded, in an uncompressed file. The large one is 12,288 x 12,288 x 4 uint16 in tiles of
 256, and an epoch has as many pixels as the scene. rasterio reads it from a GeoTIFF with the same
-tiles and zstd, with GDAL's default cache, a twentieth of the machine's memory.
+tiles and zstd. Its cache has 200 MB, more than shardkit holds, or else room for the whole scene.
 """
 
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -18,10 +19,10 @@ import rasterio
 from rasterio.transform import Affine
 from rasterio.windows import Window
 
-import shardkit
 from benchmarks.contenders import SHARDKIT
 from benchmarks.frame import AtLeast, AtMost, Bench, Call, pick, time_epochs
 from benchmarks.subjects.growth import private_bytes, watch_memory
+from shardkit import Dataset, Loader, Stream, pack
 
 BATCH, SMALL, LARGE = 64, 9, 64
 IN_MEMORY, TENTH = "limit, in memory", "shardkit, a tenth of the scene"
@@ -39,7 +40,11 @@ def run(bench: Bench) -> None:
     if bench.matches(work := "64 x 64 at random"):
         side = 2560 if bench.quick else 12_288
         folder, options = large(bench, side)
-        calls = {"shardkit": Call(ours, folder, LARGE, options), "rasterio": Call(gdal, folder)}
+        calls = {
+            "shardkit": Call(ours, folder, LARGE, options),
+            "rasterio": Call(gdal, folder, 200),
+            "rasterio, all cached": Call(gdal, folder, 2_000),
+        }
         bench.compare_epochs(work, "windows/s", calls, AtLeast(3, "rasterio"), runs=1)
         sizes = {"shardkit": side, TENTH: round(side / 10**0.5)}
         calls = {name: Call(memory, *large(bench, each)) for name, each in sizes.items()}
@@ -64,7 +69,7 @@ def write_small(folder: Path) -> None:
     folder.mkdir()
     np.save(folder / "cube.npy", cube)
     np.save(folder / "labels.npy", labels)
-    shardkit.pack(folder / "cube.npy", folder / "tiles", labels=folder / "labels.npy", tile=64)
+    pack(folder / "cube.npy", folder / "tiles", labels=folder / "labels.npy", tile=64)
     with h5py.File(folder / "padded.h5", "w") as file:
         file["cube"] = np.pad(cube, [*margin, (0, 0)], "reflect")
 
@@ -83,12 +88,12 @@ def write_large(side: int, folder: Path) -> None:
     with rasterio.open(folder / "scene.tif", "w", transform=place, **shape, **tiling) as file:
         for _, tile in file.block_windows():
             file.write(readings(rng, (4, tile.height, tile.width)), window=tile)
-    shardkit.pack(folder / "scene.tif", folder / "tiles", tile=256)
+    pack(folder / "scene.tif", folder / "tiles", tile=256)
 
 
 def ours(folder: str, size: int, options: dict) -> dict[str, float]:
-    windows = shardkit.Dataset(f"{folder}/tiles").windows(size, **options)
-    loader = shardkit.Loader(shardkit.Stream(windows), BATCH, arrays="numpy")
+    windows = Dataset(f"{folder}/tiles").windows(size, **options)
+    loader = Loader(Stream(windows), BATCH, arrays="numpy")
     return time_epochs(len(windows), lambda: _consume((b["npy"] for b in loader), len(windows)))
 
 
@@ -104,7 +109,8 @@ def sliced(folder: str, where: str) -> dict[str, float]:
     return time_epochs(len(centres), lambda: _consume(batches(), len(centres)))
 
 
-def gdal(folder: str) -> dict[str, float]:
+def gdal(folder: str, cache_mb: int) -> dict[str, float]:
+    os.environ["GDAL_CACHEMAX"] = str(cache_mb)
     file = rasterio.open(f"{folder}/scene.tif")
     count = (file.width // LARGE) ** 2
 
@@ -121,9 +127,9 @@ def memory(folder: str, options: dict) -> dict[str, float]:
     with ThreadPoolExecutor(1) as pool:
         peak = pool.submit(watch_memory, ended)
         try:
-            windows = shardkit.Dataset(f"{folder}/tiles").windows(LARGE, **options)
-            stream = shardkit.Stream(windows, shuffle_bytes="16MB")
-            batches = shardkit.Loader(stream, BATCH, arrays="numpy")
+            windows = Dataset(f"{folder}/tiles").windows(LARGE, **options)
+            stream = Stream(windows, shuffle_bytes="16MB")
+            batches = Loader(stream, BATCH, arrays="numpy")
             _consume((batch["npy"] for batch in batches), len(windows))
         finally:
             ended.set()

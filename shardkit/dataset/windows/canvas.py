@@ -12,6 +12,8 @@ from shardkit.format.samples import Sample
 from shardkit.format.tiles import LABELS, PIXELS, array_in
 
 Arrays = dict[str, NDArray[Any]]
+Form = tuple[tuple[str, np.dtype[Any], tuple[int, ...]], ...]
+"""The name, type and bands of each array."""
 
 
 class TilePlace(NamedTuple):
@@ -24,24 +26,27 @@ class TilePlace(NamedTuple):
 class TilePixels(NamedTuple):
     key: str
     arrays: Arrays
+    form: Form
 
     @classmethod
     def of(cls, sample: Sample) -> Self:
         key = sample["__key__"]
         try:
-            return cls(key, {f: array_in(sample[f]) for f in (PIXELS, LABELS) if f in sample})
+            arrays = {name: array_in(sample[name]) for name in (PIXELS, LABELS) if name in sample}
         except ValueError as error:
             raise InputError(f"The tile {key!r} does not hold arrays: {error}") from None
+        form = ((name, v.dtype.newbyteorder("="), v.shape[2:]) for name, v in arrays.items())
+        return cls(key, arrays, tuple(form))
 
 
 class Canvas:
-    __slots__ = ("_bottom", "_form", "_right", "arrays", "left", "scene", "top")
+    __slots__ = ("_bottom", "_right", "arrays", "form", "left", "scene", "top")
 
     def __init__(self, scene: TiledScene, top: int, left: int, bottom: int, right: int) -> None:
         """These lie inside the scene. Padding moves `top` and `left` beyond it."""
         self.scene, self.arrays = scene, Arrays()
         self.top, self.left, self._bottom, self._right = top, left, bottom, right
-        self._form: list[Any] | None = None
+        self.form: Form = ()
 
     def tiles(self) -> list[tuple[int, TilePlace]]:
         """Return the position and the place of each tile that it needs."""
@@ -57,15 +62,15 @@ class Canvas:
         ]
 
     def paste(self, tile: TilePixels, place: TilePlace) -> None:
+        if not self.arrays:
+            self.form, size = tile.form, (self._bottom - self.top, self._right - self.left)
+            self.arrays = {name: np.empty(size + bands, dtype) for name, dtype, bands in self.form}
         self._check(tile, place)
         top, bottom = max(self.top, place.top), min(self._bottom, place.top + place.height)
         left, right = max(self.left, place.left), min(self._right, place.left + place.width)
         own = np.s_[top - self.top : bottom - self.top, left - self.left : right - self.left]
         part = np.s_[top - place.top : bottom - place.top, left - place.left : right - place.left]
         for name, values in tile.arrays.items():
-            if name not in self.arrays:
-                shape = self._bottom - self.top, self._right - self.left, *values.shape[2:]
-                self.arrays[name] = np.empty(shape, values.dtype.newbyteorder("="))
             self.arrays[name][own] = values[part]
 
     def pad(self, top: int, left: int, bottom: int, right: int, options: WindowOptions) -> None:
@@ -84,9 +89,7 @@ class Canvas:
         self.top, self.left = self.top - above, self.left - before
 
     def _check(self, tile: TilePixels, place: TilePlace) -> None:
-        form = [(name, values.dtype, values.shape[2:]) for name, values in tile.arrays.items()]
-        self._form = form if self._form is None else self._form
-        if form != self._form or any(v.shape[:2] != place[2:] for v in tile.arrays.values()):
+        if tile.form != self.form or any(v.shape[:2] != place[2:] for v in tile.arrays.values()):
             found = ", ".join(f"{name} of {v.dtype} {v.shape}" for name, v in tile.arrays.items())
             raise InputError(
                 f"The tile {tile.key!r} has {found or 'no array'}, expected {place.height} x "

@@ -39,10 +39,7 @@ class WindowLayout:
 
     def batch(self, columns: Columns) -> dict[str, Any] | None:
         canvases = columns[0].tolist()
-        forms = {
-            tuple((name, pixels.dtype, pixels.shape[2:]) for name, pixels in each.arrays.items())
-            for each in set(canvases)
-        }
+        forms = {canvas.form for canvas in set(canvases)}
         if len(forms) > 1:
             return None
         batch, parts = self._facts(columns), self._parts(columns)

@@ -17,6 +17,8 @@ from shardkit.units import MiB
 
 # Enough to keep a remote store's threads busy.
 _FETCHED_AT_ONCE_BYTES, _FETCHED_AT_ONCE_REMOTE_BYTES = 4 * MiB, 24 * MiB
+# A shared canvas is so much quicker that it may take this many times its windows' memory.
+_MOST_SPARE = 1.5
 
 
 class _Use(NamedTuple):
@@ -68,7 +70,7 @@ class Painting:
         read = scene.pixels_read(rows, columns, self._options)
         shown = Boxes(rows, columns, rows + size, columns + size)
         top, left, bottom, right = read.bounds()
-        if (bottom - top) * (right - left) <= len(slots) * size**2:
+        if (bottom - top) * (right - left) <= _MOST_SPARE * len(slots) * size**2:
             self._add(Canvas(scene, top, left, bottom, right), shown.bounds(), slots)
             return
         for at, sides in enumerate(np.stack([*read, *shown], axis=1).tolist()):
