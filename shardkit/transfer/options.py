@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from shardkit.errors import UsageError
-from shardkit.transfer.parts import check_part_size
+from shardkit.transfer.parts import check_part_size, usual_part_bytes
 from shardkit.units import parse_size, whole_number
 
 DEFAULT_THREADS = 8
@@ -20,6 +20,10 @@ class UploadOptions:
     abort: bool = False
     compress: bool = False
     command: str = "upload"
+
+    def part_bytes_for(self, file_bytes: int) -> int:
+        # The link is full only once several parts have been compressed, so those are smaller.
+        return self.part_bytes or usual_part_bytes(file_bytes, 5 if self.compress else 8)
 
     @classmethod
     def parse(

@@ -51,10 +51,10 @@ def check_part_size(part_bytes: int) -> None:
         )
 
 
-def usual_part_bytes(file_bytes: int) -> int:
-    """Aim at 1,000 parts of 8 to 64 MiB."""
+def usual_part_bytes(file_bytes: int, smallest_mib: int = 8) -> int:
+    """Aim at 1,000 parts of up to 64 MiB."""
     least_mib = _divide_up(file_bytes, MOST_PARTS * MiB)
-    chosen_mib = max(8, min(63, file_bytes // (1000 * MiB)), least_mib)
+    chosen_mib = max(smallest_mib, min(63, file_bytes // (1000 * MiB)), least_mib)
     return min(chosen_mib * MiB + _MARK, MOST_PART_BYTES)
 
 

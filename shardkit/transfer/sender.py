@@ -19,7 +19,6 @@ from shardkit.transfer.content import Content, FileChanged, StartAgain
 from shardkit.transfer.fetched import FetchedContent, Fetching
 from shardkit.transfer.journal import UploadJournal
 from shardkit.transfer.options import UploadOptions
-from shardkit.transfer.parts import usual_part_bytes
 from shardkit.transfer.publish.fence import Fence
 from shardkit.transfer.rate_limit import MeteredUpload, RateLimiter
 from shardkit.transfer.readback import Fetcher
@@ -155,7 +154,7 @@ class Sender(AbstractContextManager["Sender"]):
 
     def _part_bytes(self, file: SourceFile) -> int:
         """Return the size of a range where the target has no say in it."""
-        size = self._options.part_bytes or usual_part_bytes(file.most_stored_bytes)
+        size = self._options.part_bytes_for(file.most_stored_bytes)
         # A range comes at the link's full speed, so under a limit it holds a second's worth.
         return min(size, max(_LEAST_RANGE_BYTES, self._options.bytes_per_second or size))
 

@@ -123,7 +123,7 @@ class S3Target(Target):
         return count
 
     def _plan(self, name: str, size: int) -> PartPlan:
-        return plan_parts(name, size, self._options.part_bytes)
+        return plan_parts(name, size, self._options.part_bytes_for(size))
 
     def _put(
         self, content: Content, plan: PartPlan, metered: MeteredUpload, condition: Condition

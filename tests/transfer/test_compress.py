@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import subprocess
+import time
 
 import pytest
 import zstandard
@@ -81,10 +82,10 @@ def test_a_killed_upload_to_a_disk_keeps_its_right_parts(log, tmp_path):
     folder = tmp_path / "there"
     arguments = [log, f"{folder}/", "--compress"]
     with uploading(*arguments, "--limit-rate", "8MB") as process:
-        while not any(path.stat().st_size > 9 * MiB for path in folder.glob(".*")):
+        while not any(path.stat().st_size > 6 * MiB for path in folder.glob(".*")):
             assert process.poll() is None
-            os.sched_yield()
-    assert shardkit.upload(log, f"{folder}/", compress=True).reused_bytes > 8 * MiB
+            time.sleep(0.01)
+    assert shardkit.upload(log, f"{folder}/", compress=True).reused_bytes >= PART
     assert [decompressed(data) for data in files_in(folder).values()] == [TEXT]
 
 
