@@ -138,12 +138,11 @@ def _with_staged_names(source: Inventory) -> list[SourceFile]:
 
 
 def _compressed(source: Inventory) -> Inventory:
-    for dataset in source.datasets:
-        url = f"{dataset.store.url}/{dataset.prefix}".removesuffix("/")
+    if source.datasets:
         raise UsageError(
-            f"--compress is for plain files, and {url} is a dataset. Its readers fetch single "
-            "blocks, which `pack` compresses, and could not read a shard that is compressed as a "
-            "whole. Send it without --compress."
+            f"--compress is for plain files, and {source.datasets[0].url} is a dataset. Its "
+            "readers fetch single blocks, which `pack` compresses, and could not read a shard that "
+            "is compressed as a whole. Send it without --compress."
         )
 
     def name_of(file: SourceFile) -> str:
@@ -156,11 +155,11 @@ def _compressed(source: Inventory) -> Inventory:
 
 
 def _check_pair(source: Inventory, store: Store) -> None:
-    shards = [shard for dataset in source.datasets for shard in dataset.shards()]
-    tars = {_real(shard.path) for shard in shards if shard.name.endswith(".indexed.tar")}
-    for shard in shards if tars else ():
-        if (target := _real(path_in(store, shard.name))) in tars:
-            raise UsageError(f"{target} is a tar of the dataset itself. Send it elsewhere.")
+    for dataset in source.datasets:
+        shards = dataset.shards()
+        tars = {_real(s.path) for s in shards if s.path != path_in(dataset.store, s.name)}
+        if tars and (clash := tars & {_real(path_in(store, shard.name)) for shard in shards}):
+            raise UsageError(f"{min(clash)} is a tar of the dataset itself. Send it elsewhere.")
     if not (isinstance(store, LocalStore) and isinstance(source.path, Path)):
         return
     folder = store.folder if source.is_folder else store.folder / source.plain_files[0].name

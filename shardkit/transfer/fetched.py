@@ -91,7 +91,7 @@ class FetchedContent(StreamedContent):
         return super().is_stored_as(found, fetcher, recheck)
 
     def check_unchanged(self) -> None:
-        if not (self.sha256 and self._is_read_through):  # Or the digest has settled it.
+        if not (self._is_read_through and self.origin.store.remote):  # Or it has been asked.
             self._check_version()
 
     def _produce(self, loan: BufferLoan, skipped: int) -> Iterator[memoryview]:
@@ -143,10 +143,10 @@ class FetchedContent(StreamedContent):
         raise StartAgain("no two readings of it agree")
 
     def _check_whole(self) -> None:
-        if self.sha256 == self._sha256.hexdigest():
+        if self.sha256 == self._sha256.hexdigest() or (self._md5 and self._md5.matches()):
             return
         self._check_version()
-        if not self._has_digest or (self._md5 and self._md5.matches()):
+        if not self._has_digest:
             return
         if not self._reads_twice:
             self._reads_twice = True

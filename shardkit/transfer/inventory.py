@@ -63,6 +63,10 @@ class SourceDataset:
             data = encode_manifest(manifest := manifest.standalone())
         return cls(store, prefix, stored, manifest, data, paths)
 
+    @property
+    def url(self) -> str:
+        return str(ObjectPath(self.store, self.prefix))
+
     def shards(self) -> list[SourceFile]:
         """Return every file of the dataset but its manifest."""
         return [
@@ -76,8 +80,7 @@ class SourceDataset:
         swap = unfinished_swap(self.store, self.prefix)
         now = fetch_manifest(self.store, self.prefix)
         if now and now.manifest and now.data != self.stored.data:
-            url = f"{self.store.url}/{self.prefix}".removesuffix("/")
-            return f"The dataset at {url} was changed while it was being read. Run this again."
+            return f"The dataset at {self.url} was changed while it was being read. Run this again."
         return swap
 
 
@@ -219,7 +222,7 @@ def _refuse_unfinished(
     for folder, last in (posixpath.split(file.name) for file in plain):
         state, manifest = (posixpath.join(folder, name) for name in (STATE_NAME, MANIFEST_NAME))
         if last.startswith("shard-") and state in names and manifest not in names:
-            url = f"{store.url}/{folder}".removesuffix("/")
+            url = str(ObjectPath(store, folder))
             raise InputError(
                 f"{url} holds a dataset that is not finished. Let its writer end, or run that "
                 f"again. `{recover_command(url, '--discard')}` removes what it has left."

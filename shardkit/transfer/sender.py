@@ -173,7 +173,9 @@ class Sender(AbstractContextManager["Sender"]):
                     self._write(content(), metered, before, fence)
                     metered.show_all()
                     size, is_checked = content().size, content().is_checked
-                    return SentFile(size, metered.sent_bytes, False, bool(first), is_checked)
+                    return SentFile(
+                        size, metered.sent_bytes, replaced=bool(first), is_checked=is_checked
+                    )
                 except FileChanged as error:
                     problem = f"{error}. Wait until nothing writes to it"
                     content.cache_clear()
@@ -218,9 +220,8 @@ class Sender(AbstractContextManager["Sender"]):
             certain = False
             metered.accepted(max(0, content.size - metered.sent_bytes))
         name, found = content.name, self.store.stat(content.name)
-        if not found or found.size != content.size:
-            raise StartAgain("the store accepted it, and does not hold it")
-        if found.sha256 and found.sha256 != content.digest():
+        is_whole = found and found.size == content.size
+        if not (found and is_whole) or (found.sha256 and found.sha256 != content.digest()):
             raise StartAgain("the store accepted it, and does not hold it")
         # The damaged object that is being repaired had the right digest too.
         digest_is_new = found.sha256 and not (before and before.sha256 == found.sha256)

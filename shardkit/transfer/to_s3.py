@@ -237,6 +237,9 @@ class S3Target(Target):
         etag = next((e for e in held if is_md5(e, md5)), multipart.vouched_etag(number, md5.hex()))
         if etag:
             metered.show(size)
+        elif held and not multipart.noted:
+            self._abort(multipart.upload)  # The digest given at its start may be another's too.
+            raise StartAgain("the open upload was begun for other content")
         else:
             etag = multipart.upload.send(number, metered.body(part), size, md5)
             self._journal.sent_part(multipart.upload.id, number, etag, md5.hex())

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from shardkit.errors import warn
 from shardkit.storage.conditions import Condition
 from shardkit.storage.s3.copying import copy_object, copy_source
 from shardkit.storage.s3.failures import RefusedError
@@ -27,11 +28,17 @@ class ServerCopyTarget(S3Target):
             if isinstance(source, S3Store) and source.has_same_access(self._store):
                 try:
                     return self._copy(source, content, metered, condition)
-                except RefusedError:  # Not every server copies, and not between all its buckets.
-                    self._is_refused = True
+                except RefusedError as error:
+                    self._note_refusal(error)
                 except (MissingObjectError, StaleUploadError):
                     content.check_unchanged()
         return super().write(content, metered, condition)
+
+    def _note_refusal(self, error: RefusedError) -> None:
+        """Not every server copies, and not between all its buckets."""
+        if not self._is_refused:
+            self._is_refused = True
+            warn(f"The server refuses to copy ({error.code}), so all passes through this machine.")
 
     def _copy(
         self, source: S3Store, content: FetchedContent, metered: MeteredUpload, condition: Condition
@@ -42,7 +49,9 @@ class ServerCopyTarget(S3Target):
         # Few servers take a condition on a plain copy, and most do on the last step of this one.
         if len(plan.numbers) > 1 or condition.absent or condition.version:
             condition.check()
-            multipart = self._resume_or_create(content, plan, sha256)
+            # Without the journal, nothing says what an open upload was begun for.
+            while not (multipart := self._resume_or_create(content, plan, sha256)).noted:
+                self._abort(multipart.upload)
             copy_part = partial(self._copy_part, multipart, source, content, metered)
             numbers = multipart.plan.numbers
             etags = run_all(self._pool, copy_part, numbers, drain_on=(RefusedError,))

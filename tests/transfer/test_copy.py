@@ -121,7 +121,8 @@ def test_recheck_reads_back_what_the_server_has_copied(dataset, remote):
 def test_a_server_that_does_not_copy_is_gone_around(proxy, folder, remote):
     shardkit.upload(folder, f"{remote.url}/first")
     proxy.inject(Refuse(501, "NotImplemented"), on="copy", times=None)
-    shardkit.copy(f"{remote.url}/first", f"{remote.url}/second", part_size=PART)
+    with pytest.warns(UserWarning, match="refuses to copy"):
+        shardkit.copy(f"{remote.url}/first", f"{remote.url}/second", part_size=PART)
     assert remote.files("second/") == files_in(folder)
     assert not remote.open_uploads()
 
@@ -162,6 +163,18 @@ def test_a_name_never_leads_out_of_the_folder(remote, tmp_path, key):
     with pytest.raises(shardkit.InputError, match="would lead elsewhere"):
         shardkit.copy(f"{remote.url}/data", tmp_path / "deep" / "copy")
     assert not files_in(tmp_path)
+
+
+def test_a_copy_never_lands_on_the_tars_that_it_is_made_from(tmp_path):
+    plain = write_dataset(tmp_path / "plain", compression="none")
+    shardkit.index(str(plain / "*.tar"), tmp_path / "index")
+    shardkit.copy(tmp_path / "index", tars := tmp_path / "tars")
+    for path in tars.iterdir():
+        if path.suffix != ".tar":
+            path.unlink()
+    shardkit.index(str(tars / "*.tar"), tmp_path / "again")
+    with pytest.raises(shardkit.InputError, match="is a tar of the dataset itself"):
+        shardkit.copy(tmp_path / "again", tars)
 
 
 def test_half_a_dataset_is_not_taken_for_plain_files(proxy, dataset, remote, tmp_path):

@@ -2,16 +2,19 @@
 
 import random
 import shutil
+from dataclasses import replace
+from uuid import uuid4
 
 import pytest
 
 import shardkit
+from shardkit.storage.opening import open_store
 from shardkit.units import MiB
 from tests.support.command import run
 from tests.support.uploads import PART, files_in, flip, uploading, write_dataset
 from tests.support.web import ranged, web_server
 from tools.fault_proxy import FaultProxy
-from tools.faults import Do, FlipReply, Hold, OpaqueETags, Refuse, Reply
+from tools.faults import Do, Fault, FlipReply, Hold, OpaqueETags, Refuse, Reply
 from tools.soak import soak
 
 DATA = random.Random(0).randbytes(3 * PART + 1000)
@@ -128,6 +131,31 @@ def test_a_copy_between_buckets_keeps_its_parts(
     assert remote.get("m.pt.2") == DATA
     assert len(proxy.seen(operation)) == (4 if (operation, journal) == ("copy", "lost") else 2)
     assert not remote.open_uploads()
+
+
+def test_parts_of_another_version_are_never_completed(s3, proxy, remote, tmp_path):
+    url = put_as("shardkit", remote, tmp_path)
+    remote.begin_upload("m.pt.2", bytes(PART))
+    theirs = {"endpoint_url": s3.endpoint_url}
+    shardkit.copy(url, f"{url}.2", part_size=PART, threads=1, src_options=theirs)
+    assert (remote.get("m.pt.2"), remote.metadata("m.pt.2")) == (DATA, remote.metadata("m.pt"))
+    assert len(proxy.seen("complete", "m.pt.2")) == 1
+    assert not remote.open_uploads()
+
+
+def test_an_md5_that_google_computed_is_believed(gcs_server, tmp_path):
+    url = gcs_server.make_bucket(uuid4().hex)
+    open_store(url, gcs_server.storage_options).write_from("m.pt", 0, lambda _: [b"weights"])
+
+    class Rot(Fault):
+        def on_reply(self, request, reply):
+            return replace(reply, body=reply.body.replace(b"weights", b"Weights"))
+
+    with FaultProxy(gcs_server.endpoint_url) as proxy:
+        proxy.inject(Rot(), times=None)
+        options = replace(gcs_server, endpoint_url=proxy.url).storage_options
+        with pytest.raises(shardkit.CorruptDataError, match="is damaged"):
+            shardkit.copy(f"{url}/m.pt", tmp_path / "copy", storage_options=options)
 
 
 def test_abort_clears_what_a_copy_has_left(proxy, remote, tmp_path):
