@@ -154,6 +154,8 @@ class Digester:
         yield "", kind.__bases__
         for name, value in sorted(vars(kind).items()):
             is_method = isinstance(value, FunctionType | staticmethod | classmethod)
+            # Since Python 3.14, a class's annotations are a function over its whole namespace.
+            is_method &= not name.startswith("__annotate")
             # Python keeps its own books in the other special names, and adds to them as it runs.
             if is_method or not (_is_special(name) or name == "_abc_impl"):
                 yield name, value
