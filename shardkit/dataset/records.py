@@ -108,7 +108,8 @@ def _reordered(units: Units, positions: Positions) -> Generator[RecordBatch, Non
     sizes = blocks.sample_bytes()
     turns = np.unique(sizes.cumsum() // _REORDERED_BYTES, return_inverse=True)[1]
     missing, turn = np.bincount(turns), 0
-    batches = _fetch(units, (positions[indices] for indices in fetched), None)
+    # A waiting sample must have memory of its own, to be counted and to go to the disk.
+    batches = _fetch(units, (positions[indices] for indices in fetched), None, frees_early=True)
     with closing(batches), closing(_WaitingSamples(units)) as waiting:
         for indices, batch in zip(fetched, batches, strict=True):
             for run in runs(turns[indices]):
@@ -169,12 +170,12 @@ def _joined(batches: Sequence[RecordBatch]) -> RecordBatch:
 
 
 def _fetch(
-    units: Units, groups: Iterable[Positions], handler: Handler | None
+    units: Units, groups: Iterable[Positions], handler: Handler | None, frees_early: bool = False
 ) -> Generator[RecordBatch, None, None]:
     """Yield a batch for each group, while threads fetch the next. No two groups share a block."""
     labels = _IndexLabels(units)
     with units.catalog.pool() as pool, ThreadPool(1) as ahead:
-        context = FetchContext(pool, handler=handler)
+        context = FetchContext(pool, handler=handler, frees_early=frees_early)
 
         def begin(positions: Positions) -> tuple[Positions, PendingWindow]:
             return positions, units.fetch(positions, context, 0)

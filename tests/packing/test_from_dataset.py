@@ -11,6 +11,7 @@ import pytest
 
 import shardkit
 from shardkit.dataset import block_map, records
+from shardkit.dataset.dataset import view_of
 from tests.support.command import run
 from tests.support.packing import by_key, keys, noise, read_files, strict_warnings, write_files
 from tests.support.small_datasets import DAMAGES, files_in, shard_paths, write_dataset
@@ -275,3 +276,12 @@ def test_a_view_replaces_its_own_dataset(small, tmp_path, request, little_memory
     assert shardkit.verify(url).ok
     expected = {f"k{n}": [n % 3 + bool(fn), -n if fn else n, f"s{n % 5}"] for n in SCATTERED}
     assert tags_by_key(shardkit.Dataset(url)) == expected
+
+
+def test_small_samples_wait_on_the_disk_for_their_turn(tmp_path, little_memory):
+    samples = [{"__key__": f"k{n}", "bin": noise(n, 200)} for n in range(3000)]
+    write_dataset(tmp_path / "small", samples)
+    order = np.random.default_rng(0).permutation(len(samples))
+    view = view_of(shardkit.Dataset(tmp_path / "small").subset(order))
+    read = [{"__key__": each.key, **each.fields} for each in records.read_records(view)]
+    assert read == [samples[n] for n in order]
