@@ -28,6 +28,12 @@ def is_tile(tags: Mapping[str, Any] | None) -> bool:
     return tags is not None and tags.keys() >= _TILE_TAG_SET
 
 
+def scene_facts(source: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return all that a manifest's `source` says of each scene."""
+    shared = {k: v for k, v in source.items() if k not in ("kind", "scenes", "tiles")}
+    return [shared | scene for scene in source.get("scenes", ())]
+
+
 def squeeze_labels(data: bytes) -> bytes:
     """Return a field `label.npy` as the index keeps it, and as a plan does."""
     return frames.compress(data, _LEVEL)[0]

@@ -87,7 +87,8 @@ def _judged(order: _ViewOrder, positions: Positions, window: PendingWindow) -> P
 def _is_sorted_by_class(order: _ViewOrder) -> bool:
     """Judge by the tags of the first shard, which costs one small request."""
     units = order.view.units
-    if "cls" not in units.tag_names:
+    # Windows are not stored, and to list the tags of a scene's would take memory for each.
+    if not order.view.is_stored or "cls" not in units.tag_names:
         return False
     try:
         labels = units.tags(0).get("cls", [])

@@ -122,6 +122,8 @@ def test_labels_that_are_floats_keep_their_values(tmp_path):
     assert tiles.windows(3).tag("cls").tolist() == [2.5, -1]
     assert tiles.windows(3, ignore=-1).tag("cls").tolist() == [0, 2.5]
     assert np.isnan(tiles.windows(3, fill=np.nan)[0]["npy"][0]).all()
+    with pytest.raises(shardkit.InputError, match="npy of float32 cannot hold"):
+        tiles.windows(3, fill=-1e300)[0]
 
 
 def test_a_window_is_the_callers_to_change(tiles, scenes):

@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import tracemalloc
 from collections import Counter
 from itertools import islice
 
@@ -190,3 +191,36 @@ def test_appended_removed_and_relabelled_tiles(tmp_path):
         )
     tiles, scenes["b"] = shardkit.Dataset(dest), scenes["b"]._replace(labels=scenes["b"].labels + 1)
     assert len(check(tiles.subset(tiles.tag("scene") == "b").windows(3), scenes)) == 9 * 5
+
+
+@pytest.mark.parametrize("how", ["remove", "purge", "precompute"])
+def test_a_scene_keeps_its_size_without_its_last_tiles(tmp_path, how):
+    scenes, gone = {"a": Scene.made(12, 10)}, ["a/8_0", "a/8_4", "a/8_8"]
+    tiles = pack_tiles(tmp_path, scenes, tile=4)
+    if how == "precompute":
+        tiles = shardkit.precompute(tiles.subset(tiles.tag("row") < 8), first_band, tmp_path / "c")
+        scenes = {"a": scenes["a"]._replace(cube=scenes["a"].cube[..., :1] / 2)}
+    else:
+        shardkit.remove(tmp_path / "tiles", gone, purge=how == "purge")
+        tiles = shardkit.Dataset(tmp_path / "tiles")
+    with pytest.warns(UserWarning, match="lacks tiles of 'a'"):
+        assert len(check(tiles.windows(3, ignore=None), scenes)) == 7 * 10
+
+
+def test_a_tile_that_lacks_its_neighbours_field_is_refused(tmp_path):
+    np.save(tmp_path / "a.npy", np.ones((4, 8, 3)))
+    shardkit.pack(tmp_path / "a.npy", dest := tmp_path / "tiles", tile=4)
+    labelled = [{"__key__": "a/0_4", "label.npy": np.ones((4, 4), "u1")}]
+    shardkit.pack(labelled, dest, join=True, workers=1)
+    with pytest.raises(shardkit.InputError, match="its neighbours"):
+        shardkit.Dataset(dest, fields=["label.npy"]).windows(8, at="grid")[0]
+
+
+def test_a_stream_takes_no_memory_for_each_window(tmp_path):
+    scene = Scene(np.zeros((1000, 1000, 1), "u1"), np.ones((1000, 1000), "u1"))
+    windows = pack_tiles(tmp_path, {"a": scene}, tile=250).windows(3)
+    tracemalloc.start()
+    shardkit.Stream(windows, shuffle_bytes="1MB")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < len(windows)

@@ -1,5 +1,6 @@
 """A rectangle of a scene in memory, put together from tiles, out of which windows are cut."""
 
+import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -40,13 +41,14 @@ class TilePixels(NamedTuple):
 
 
 class Canvas:
-    __slots__ = ("_bottom", "_right", "arrays", "form", "left", "scene", "top")
+    __slots__ = ("_bottom", "_is_blank", "_right", "arrays", "form", "left", "scene", "top")
 
     def __init__(self, scene: TiledScene, top: int, left: int, bottom: int, right: int) -> None:
         """These lie inside the scene. Padding moves `top` and `left` beyond it."""
         self.scene, self.arrays = scene, Arrays()
         self.top, self.left, self._bottom, self._right = top, left, bottom, right
         self.form: Form = ()
+        self._is_blank = True
 
     def tiles(self) -> list[tuple[int, TilePlace]]:
         """Return the position and the place of each tile that it needs."""
@@ -62,8 +64,9 @@ class Canvas:
         ]
 
     def paste(self, tile: TilePixels, place: TilePlace) -> None:
-        if not self.arrays:
-            self.form, size = tile.form, (self._bottom - self.top, self._right - self.left)
+        if self._is_blank:
+            self._is_blank, self.form = False, tile.form
+            size = self._bottom - self.top, self._right - self.left
             self.arrays = {name: np.empty(size + bands, dtype) for name, dtype, bands in self.form}
         self._check(tile, place)
         top, bottom = max(self.top, place.top), min(self._bottom, place.top + place.height)
@@ -77,14 +80,13 @@ class Canvas:
         """Add what windows with these bounds show beyond the scene."""
         above, before = max(0, -top), max(0, -left)
         below, after = max(0, bottom - self.scene.height), max(0, right - self.scene.width)
-        for name, values in self.arrays.items() if above or before or below or after else ():
+        for name, values in self.arrays.items():
             widths = [(above, below), (before, after), *[(0, 0)] * (values.ndim - 2)]
             if options.fill is None:
                 self.arrays[name] = np.pad(values, widths, "reflect")
             else:
-                fill = _fitting(
-                    options.fill if name == PIXELS else options.ignore or 0, values, name
-                )
+                fill = options.fill if name == PIXELS else options.ignore or 0
+                _check_fill(fill, values.dtype, name)
                 self.arrays[name] = np.pad(values, widths, constant_values=fill)
         self.top, self.left = self.top - above, self.left - before
 
@@ -97,12 +99,13 @@ class Canvas:
             )
 
 
-def _fitting(number: float, values: NDArray[Any], field: str) -> float:
-    """NumPy would wrap or round it in silence."""
-    if values.dtype.kind in "biu":
-        limits = None if values.dtype.kind == "b" else np.iinfo(values.dtype)
-        least, most = (limits.min, limits.max) if limits else (0, 1)
-        if not (isinstance(number, int) and least <= number <= most):
-            option = "fill" if field == PIXELS else "ignore, which pads the labels,"
-            raise InputError(f"{option} is {number}, which {field} of {values.dtype} cannot hold.")
-    return number
+def _check_fill(number: float, dtype: np.dtype[Any], field: str) -> None:
+    """NumPy would wrap it, round it to a whole number or make it infinite."""
+    if dtype.kind in "fc":
+        fits = not float(np.finfo(dtype).max) < abs(number) < math.inf
+    else:
+        least, most = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (0, 1)
+        fits = isinstance(number, int) and least <= number <= most
+    if not fits:
+        option = "fill" if field == PIXELS else "ignore, which pads the labels,"
+        raise InputError(f"{option} is {number}, which {field} of {dtype} cannot hold.")

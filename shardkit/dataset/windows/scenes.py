@@ -1,9 +1,10 @@
 """Which tile of which scene each sample is, from the indexes alone."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,14 +15,14 @@ from shardkit.dataset.view import View
 from shardkit.dataset.windows.geometry import Boxes, Mask, MaskSums, Numbers, groups, pixels_read
 from shardkit.dataset.windows.options import WindowOptions
 from shardkit.errors import InputError
-from shardkit.format.tiles import TILE_TAGS
+from shardkit.format.tiles import TILE_TAGS, scene_facts
 from shardkit.units import MiB
 
 MISSING = -1
 
 # Larger cells decode fewer of their neighbours' tiles, and fewer of them fit in a shuffle window.
 _CELL_BYTES = 4 * MiB
-_MOST_TILES = 2**26
+_MOST_TILES, _MOST_PIXELS_A_SIDE = 2**26, 2**31
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,25 +65,76 @@ class TiledScene:
         return Boxes(top, left, bottom, right)
 
 
+class _Extent(NamedTuple):
+    height: int
+    width: int
+    tile_side: int
+
+    @property
+    def in_tiles(self) -> tuple[int, int]:
+        return -(-self.height // self.tile_side), -(-self.width // self.tile_side)
+
+
+class _Tiles(NamedTuple):
+    """Some tiles, with an entry for each in every array. The first five are their tags."""
+
+    numbers: Numbers
+    rows: Numbers
+    columns: Numbers
+    heights: Numbers
+    widths: Numbers
+    positions: Positions
+    chosen: Mask
+    raw_bytes: Numbers
+
+    def extent(self) -> _Extent:
+        """Return the smallest scene that holds them."""
+        bottom, right = (self.rows + self.heights).max(), (self.columns + self.widths).max()
+        return _Extent(int(bottom), int(right), int(max(1, self.heights.max(), self.widths.max())))
+
+    def fit(self, extent: _Extent) -> bool:
+        """Whether each is one square of this grid, and no two are the same one."""
+        height, width, side = extent
+        axes = (self.rows, self.heights, height), (self.columns, self.widths, width)
+        are_squares = all(
+            starts.min() >= 0
+            and sizes.min() > 0
+            and not (starts % side).any()
+            and (sizes == np.minimum(side, length - starts)).all()
+            for starts, sizes, length in axes
+        )
+        are_distinct = len(groups(self.rows, self.columns)) == len(self.rows)
+        return are_squares and are_distinct and math.prod(extent.in_tiles) <= _MOST_TILES
+
+
 def read_scenes(view: View) -> list[TiledScene]:
     """Return the scenes of which the view has any tile, with all their tiles."""
     whole = View(view.units)
     positions = whole.positions(np.arange(len(whole)))
     names = coded(_tile_tag(whole, "scene", "U"))
-    facts = np.stack([_tile_tag(whole, name, "i") for name in TILE_TAGS[1:]])
+    tags = [_tile_tag(whole, name, "i") for name in TILE_TAGS[1:]]
     chosen = np.isin(positions, view.positions(np.arange(len(view))))
     raw_bytes = whole.collect(lambda shard: _sample_bytes(view, shard))
-    return [
-        _scene(
-            names.values[names.codes[own[0]]],
-            positions[own],
-            facts[:, own],
-            chosen[own],
-            raw_bytes[own].sum(),
-        )
-        for own in groups(names.codes)
-        if chosen[own].any()
-    ]
+    packed, scenes = _packed_extents(view.catalog.manifest.source), []
+    for name, own in zip(names.values, groups(names.codes), strict=True):
+        if chosen[own].any():
+            tiles = _Tiles(*(each[own] for each in (*tags, positions, chosen, raw_bytes)))
+            scenes.append(_scene(name, tiles, packed.get(name)))
+    return scenes
+
+
+def _packed_extents(source: Any) -> dict[str, _Extent]:
+    """Return each scene's size as it was first packed, before any function was applied."""
+    while isinstance(source.get("input"), dict):
+        source = source["input"]
+    extents = {}
+    with suppress(TypeError):  # Nothing has checked the form of an `input`.
+        for facts in scene_facts(source):
+            match facts:
+                case {"name": str(name), "height": int(h), "width": int(w), "tile": int(side)}:
+                    if 0 < min(h, w, side) <= max(h, w) < _MOST_PIXELS_A_SIDE:
+                        extents[name] = _Extent(h, w, min(side, max(h, w)))
+    return extents
 
 
 def _tile_tag(view: View, name: str, kind: str) -> NDArray[Any]:
@@ -99,29 +151,25 @@ def _sample_bytes(view: View, shard: int) -> Numbers:
     return (raw_bytes // samples).repeat(samples)
 
 
-def _scene(name: str, positions: Positions, facts: Numbers, chosen: Mask, size: int) -> TiledScene:
-    numbers, rows, columns, heights, widths = facts
-    height, width = int((rows + heights).max()), int((columns + widths).max())
-    side = max(1, int(max(heights.max(), widths.max())))
-    shape, places = (-(-height // side), -(-width // side)), (rows // side, columns // side)
-    is_grid = all(
-        starts.min() >= 0
-        and sizes.min() > 0
-        and not (starts % side).any()
-        and (sizes == np.minimum(side, length - starts)).all()
-        for starts, sizes, length in ((rows, heights, height), (columns, widths, width))
-    )
-    if not (is_grid and math.prod(shape) <= _MOST_TILES and len(groups(*places)) == len(rows)):
+def _scene(name: str, tiles: _Tiles, packed: _Extent | None) -> TiledScene:
+    # Without its last tiles a scene would look smaller, and be mirrored at an edge that is none.
+    extents = filter(None, (packed, tiles.extent()))
+    if (extent := next(filter(tiles.fit, extents), None)) is None:
         raise InputError(
             f"The tiles of the scene {name!r} overlap, or do not lie on one grid. "
             "Pack the scene once, with --tile."
         )
 
     def laid_out(values: NDArray[Any], blank: int) -> NDArray[Any]:
-        grid = np.full(shape, blank, values.dtype)
-        grid[places] = values
+        grid = np.full(extent.in_tiles, blank, values.dtype)
+        grid[tiles.rows // extent.tile_side, tiles.columns // extent.tile_side] = values
         return grid
 
-    pixel_bytes = int(-(-size // (heights @ widths)))
-    grids = laid_out(positions, MISSING), laid_out(numbers, MISSING), laid_out(chosen, False)
-    return TiledScene(name, height, width, side, pixel_bytes, *grids)
+    return TiledScene(
+        name,
+        *extent,
+        pixel_bytes=int(-(-tiles.raw_bytes.sum() // (tiles.heights @ tiles.widths))),
+        positions=laid_out(tiles.positions, MISSING),
+        numbers=laid_out(tiles.numbers, MISSING),
+        chosen=laid_out(tiles.chosen, False),
+    )

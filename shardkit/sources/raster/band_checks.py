@@ -7,6 +7,7 @@ import numpy as np
 
 from shardkit.errors import InputError, warn
 from shardkit.format.manifest import Manifest
+from shardkit.format.tiles import scene_facts
 from shardkit.sources.inputs import first_few
 
 Facts = Mapping[str, Any]
@@ -17,12 +18,6 @@ _NAMES = ("band_names", "wavelengths", "label_names")
 _UNITS = ("scale", "offset", "reflectance_scale_factor", "unsigned", "units")
 _NEUTRAL = {"scale": 1, "offset": 0}
 _WAVELENGTH_TOLERANCE = 0.005
-
-
-def scene_facts(source: Mapping[str, Any]) -> list[Facts]:
-    """Return all that a manifest's `source` says of each scene."""
-    shared = {k: v for k, v in source.items() if k not in ("kind", "scenes", "tiles")}
-    return [shared | scene for scene in source.get("scenes", ())]
 
 
 def warn_of_differences(scenes: Sequence[Facts]) -> None:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from shardkit.errors import warn
+from shardkit.format.tiles import scene_facts
 from shardkit.sources.inputs import first_few
-from shardkit.sources.raster.band_checks import Facts, check_like, scene_facts, warn_of_differences
+from shardkit.sources.raster.band_checks import Facts, check_like, warn_of_differences
 from shardkit.sources.raster.grid import Grid
 from shardkit.sources.raster.named_arrays import text
 from shardkit.sources.raster.scene import Scene
