@@ -107,7 +107,7 @@ def _lines(done: "Packed", is_join: bool, seconds: float) -> Iterator[str]:
         f"from {done.source} into {done.dest}: "
         f"{plural(done.shards, 'shard')}, {format_size(done.bytes)}, in {format_duration(seconds)}."
     )
-    if done.total_samples != done.samples:
+    if done.total_samples != done.samples and not is_join:
         yield f"The dataset now has {plural(done.total_samples, 'sample')}."
     yield from done.summary
     if done.left_out:

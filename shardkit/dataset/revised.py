@@ -150,6 +150,8 @@ class _LayeredWindow(PendingWindow):
     ) -> None:
         super().__init__(buffer, (), context)
         self._layout, self._parts = layout, parts
+        self._are_whole = [part.window.buffer.layout.form for part in parts] == [layout.form]
+        """Whether the one part's samples can be moved as they are."""
 
     def up_to(self, stop: int) -> SampleBuffer:
         present: NDArray[np.bool_] = self.buffer.present
@@ -159,6 +161,10 @@ class _LayeredWindow(PendingWindow):
                 part, own = window.take_out(first, last), slots[first:last]
                 present[own] &= part.present
                 own, part = own[part.present], part.without_lost()
-                self._layout.overlay(self.buffer.columns, own, part.layout, part.columns)
+                if self._are_whole:
+                    for column, values in zip(self.buffer.columns, part.columns, strict=True):
+                        column[own] = values
+                else:
+                    self._layout.overlay(self.buffer.columns, own, part.layout, part.columns)
         self._filled = max(self._filled, stop)
         return self.buffer

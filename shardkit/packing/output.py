@@ -87,9 +87,10 @@ class PackOutput(AbstractContextManager["PackOutput"]):
     def check_allowed(self) -> None:
         """Refuse to touch a dataset, unless the options say what to do with it."""
         if self._published and not (self._options.append or self._options.overwrite):
+            joining = "" if self._beside_tars else " For new fields of its samples, use --join."
             raise InputError(
                 f"{self.store.url} holds a dataset already. Add to it with --append, replace it "
-                "with --overwrite, or pack elsewhere."
+                f"with --overwrite, or pack elsewhere.{joining}"
             )
 
     def begin(self, kept: Sequence[ShardEntry] = ()) -> None:

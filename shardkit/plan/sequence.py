@@ -61,12 +61,19 @@ class Population:
     lone_bytes: int = 0
     """Unless 0, a block's samples share its memory, and the selected ones take it all, or this
     much each."""
+    skipped: Numbers | None = None
+    """In place of a selection of nearly all: the positions that it lacks, in ascending order."""
 
     def indices(self, positions: Numbers) -> Numbers:
         """Return how many selected samples lie before each position."""
+        if self.skipped is not None:
+            return positions - np.searchsorted(self.skipped, positions)
         return positions if self.selection is None else np.searchsorted(self.selection, positions)
 
     def positions(self, indices: Numbers) -> Numbers:
+        if self.skipped is not None:
+            kept_before = self.skipped - np.arange(len(self.skipped))
+            return indices + np.searchsorted(kept_before, indices, side="right")
         return indices if self.selection is None else self.selection[indices]
 
     def shard_samples(self) -> Numbers:

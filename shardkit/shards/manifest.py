@@ -77,7 +77,7 @@ def _why_no_dataset(store: Store) -> str:
     if not store.remote and os.path.isfile(store.url):
         return f": it is a file, and a dataset is a folder. Make one from it with {pack}."
     if not store.remote and _holds_plain_tars(store.url):
-        return f", only plain tars. Make one from them with {pack}."
+        return f", only plain tars. Make one from them with {pack}, or with `shardkit index`."
     return (
         f": it has no {MANIFEST_NAME}. Check the path. Other files need `shardkit pack` first; if "
         "a pack or an upload to it was interrupted, run that command again."

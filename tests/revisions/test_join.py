@@ -219,6 +219,9 @@ def test_columns_join_a_table_from_every_kind_of_input(table, tmp_path):
     )
     join(tmp_path / "new.csv", table, key_field="id")
     records = [{"id": "k8", "tags": ["x"]}, {"id": "k1", "n": 300}]
+    with pytest.raises(shardkit.InputError, match="Only 1 of 2 records have 'n'"):
+        join(write_lines(tmp_path / "new.jsonl", records), table, key_field="id")
+    records[0]["n"] = None
     join(write_lines(tmp_path / "new.jsonl", records), table, key_field="id")
     join(shardkit.Dataset(table), table, fn=lambda row: {"twice": 2 * row["f"][0]})
     shardkit.remove(table, ["k9"], purge=True)

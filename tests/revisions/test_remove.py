@@ -214,3 +214,10 @@ def test_a_kill_at_any_write_of_a_purge_harms_nothing(place):
             purge()
             assert place.holds_only([keys[0], *keys[3:]])
     assert step > 6
+
+
+def test_the_order_is_that_of_a_view_of_the_same_samples(packed):
+    view = shardkit.Dataset(packed).subset(LEFT)
+    shardkit.remove(packed, GONE)
+    for options in ({}, {"shuffle_bytes": "9kB", "rank": 1, "world_size": 2}, {"shuffle": False}):
+        assert list(shardkit.Stream(packed, **options)) == list(shardkit.Stream(view, **options))

@@ -2,10 +2,11 @@
 
     python -m tools.rivals [--rounds 300] [--seed 0] [--sabotage]
 
-In a round, two or three processes with separate cache folders pack, append, overwrite or upload
-while a reader streams. They are killed, stalled, or have a request held back past their lease, and
-each killed one is run again. The dataset must then verify, and hold what some serial order gives
-of all the writers that ended well and any that were killed. Every third round is on a folder.
+In a round, two or three processes with separate cache folders pack, append, overwrite, upload,
+join, remove or purge while a reader streams. They are killed, stalled, or have a request held back
+past their lease, and each killed one is run again. The dataset must then verify, and hold what some
+serial order gives of all the writers that ended well and any that were killed. Every third round is
+on a folder.
 
 The seed fixes the writers and their mishaps; how they interleave depends on their timing.
 """

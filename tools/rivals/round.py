@@ -5,7 +5,7 @@ import multiprocessing
 import random
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -15,12 +15,23 @@ from pathlib import Path
 
 import shardkit
 from shardkit.format.publish_state import STATE_NAME
+from shardkit.shards.manifest import find_manifest
 from shardkit.storage.opening import open_store
 from shardkit.transfer.publish.recover import recover
 from tools.fault_proxy import FaultProxy, Rule
 from tools.faults import Fault, HoldUntil, LoseReply, Request
 from tools.local_s3 import LocalS3
-from tools.rivals.writers import ACTIONS, SHORT_LEASE, Machine, Writer, read, write
+from tools.rivals.writers import (
+    ACTIONS,
+    REMOVED,
+    REVISIONS,
+    SHORT_LEASE,
+    Content,
+    Machine,
+    Writer,
+    read,
+    write,
+)
 
 FORK_SERVER = multiprocessing.get_context("forkserver")
 
@@ -105,6 +116,7 @@ class Round:
     def _draw(self, name: str) -> _Rival:
         chance = self._chance
         actions = [each for each in ACTIONS if not self._has_base or each not in ("pack", "upload")]
+        actions += REVISIONS if self._has_base else ()
         return _Rival(
             Writer(name, chance.choice(actions), chance.randint(1, 8), self._folder),
             mishap=chance.choice(_MISHAPS),
@@ -186,38 +198,45 @@ class Round:
         verdict = self._verdict
         verdict.problems += [f"the reader ended with {status}"] if status else []
         writers = {w.name: w for w in (self._base, *(rival.writer for rival in self._rivals))}
+        removers = [each for each in writers.values() if each.action.startswith("remove")]
+        removable = {key for each in removers for key in each.targets}
         for entry in map(json.loads, log.read_text().splitlines()):
             verdict.passes += "keys" in entry
             verdict.reader_errors += "replaced" in entry.get("error", "")
             verdict.problems += [f"reader: {entry['problem']}"] if "problem" in entry else []
-            for name, keys in groupby(entry.get("keys", ()), lambda key: key.partition("/")[0]):
-                if list(keys) != writers[name].keys:
+            for name, group in groupby(entry.get("keys", ()), lambda key: key.partition("/")[0]):
+                keys = list(group)
+                if keys != [
+                    key for key in writers[name].keys if key in keys or key not in removable
+                ]:
                     verdict.problems.append(f"the reader got {entry['keys']}")
 
     def _judge_dataset(self) -> None:
         store, problems = open_store(self._url), self._verdict.problems
-        keys = []
-        if store.stat("manifest.json"):
+        content, expected = [], set()
+        if manifest := find_manifest(store):
             problems += map(str, shardkit.verify(self._url).findings)
-            keys = [sample["__key__"] for sample in shardkit.Dataset(self._url)]
-        if keys not in self._serial_results():
-            problems.append(f"no serial order gives {keys}")
+            samples = shardkit.Dataset(self._url)
+            content = [(each["__key__"], each.get("txt", b"").decode()) for each in samples]
+            expected = {"manifest.json", *(file.name for file in manifest.files)}
+        if content not in self._serial_results():
+            problems.append(f"no serial order gives {content}")
         recover(self._url, discard=True)
-        shards = shardkit.Dataset(self._url).manifest["shards"] if keys else []
-        expected = {shard["name"] for shard in shards} | ({"manifest.json"} if keys else set())
         if (names := {found.name for found in store.list()}) != expected:
             problems.append(f"after discarding, the names differ by {names ^ expected}")
 
-    def _serial_results(self) -> Iterator[Sequence[str] | None]:
+    def _serial_results(self) -> Iterator[Content | None]:
         certain = [rival.writer for rival in self._rivals if rival.status == 0]
-        possible = [rival.writer for rival in self._rivals if rival.status and rival.was_killed]
+        # A purge publishes its removal first, and can fail after that.
+        failed = [rival for rival in self._rivals if rival.status]
+        possible = [r.writer for r in failed if r.was_killed or r.writer.action.endswith("purge")]
         for size in range(len(possible) + 1):
             for chosen in combinations(possible, size):
                 for order in permutations([*certain, *chosen]):
-                    keys: Sequence[str] | None = self._base.keys if self._has_base else []
+                    content = self._base.applied_to([]) if self._has_base else []
                     for writer in order:
-                        keys = None if keys is None else writer.applied_to(keys)
-                    yield keys
+                        content = None if content is None else writer.applied_to(content)
+                    yield content and [each for each in content if each[1] != REMOVED]
 
 
 def _start(process: BaseProcess) -> None:

@@ -25,6 +25,12 @@ from shardkit.transfer.publish.fence import LeaseTimes
 
 SHORT_LEASE = LeaseTimes(lasts=3.5, renew_every=0.6, margin=0.3, shortest_request=2)
 ACTIONS = ("pack", "append", "overwrite", "upload", "upload --overwrite", "Writer append")
+REVISIONS = ("join", "remove", "remove --purge")
+"""These change the samples of the writer called `base`."""
+REMOVED = "removed"
+
+Content = Sequence[tuple[str, str]]
+"""Each sample's key, and the writer that last joined to it, or nothing, or `REMOVED`."""
 
 _SMALL_SHARDS: dict[str, Any] = {"shard_size": "9kB", "workers": 1}
 _CLEAR_ERRORS = ("is being replaced", "was replaced", "holds no dataset")
@@ -41,6 +47,12 @@ class Writer:
     def keys(self) -> list[str]:
         return [f"{self.name}/{number}" for number in range(self.samples)]
 
+    @property
+    def targets(self) -> list[str]:
+        """A join names the base's first samples, and a removal its first or second and one more."""
+        numbers = range(self.samples) if self.action == "join" else {self.samples % 2, self.samples}
+        return [f"base/{number}" for number in numbers]
+
     def prepare(self) -> None:
         """Write the input."""
         lines = (json.dumps({"id": key, "text": _text(key)}) + "\n" for key in self.keys)
@@ -52,6 +64,11 @@ class Writer:
         flags = {flag: self.action.endswith(flag) for flag in ("append", "overwrite")}
         if self.action.startswith("upload"):
             shardkit.upload(self.folder / self.name, url, overwrite=flags["overwrite"])
+        elif self.action == "join":
+            notes = [{"__key__": key, "txt": self.name} for key in self.targets]
+            shardkit.pack(notes, url, join=True, skip_bad=True, workers=0)
+        elif self.action.startswith("remove"):
+            shardkit.remove(url, self.targets, purge=self.action.endswith("purge"))
         elif self.action.startswith("Writer"):
             with shardkit.Writer(url, **flags, **_SMALL_SHARDS) as writer:  # type: ignore[arg-type]
                 for key in self.keys:
@@ -60,11 +77,18 @@ class Writer:
             source = self.folder / f"{self.name}.jsonl"
             shardkit.pack(source, url, key_field="id", shuffle=False, **flags, **_SMALL_SHARDS)
 
-    def applied_to(self, keys: Sequence[str]) -> Sequence[str] | None:
-        """Return the keys of the dataset after this writer, or None if it would be refused."""
+    def applied_to(self, content: Content) -> Content | None:
+        """Return the dataset after this writer, or None if it would be refused."""
+        if self.action in REVISIONS:
+            mark = self.name if self.action == "join" else REMOVED
+            named = {key for key, was in content if key in self.targets and was != REMOVED}
+            is_known = mark == REMOVED and any(key in self.targets for key, _ in content)
+            changed = [(key, mark if key in named else was) for key, was in content]
+            return changed if named or is_known else None
+        own = [(key, "") for key in self.keys]
         if self.action.endswith("append"):
-            return [*keys, *self.keys]
-        return self.keys if not keys or self.action.endswith("overwrite") else None
+            return [*content, *own]
+        return own if not content or self.action.endswith("overwrite") else None
 
 
 @dataclass(frozen=True)

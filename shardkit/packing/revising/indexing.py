@@ -34,6 +34,7 @@ from shardkit.sources.snapshot import InputSnapshot
 from shardkit.sources.tars import select_archives
 from shardkit.sources.zip_store import ZipStore
 from shardkit.storage.opening import StorageOptions, Url
+from shardkit.storage.secrets import without_secrets
 from shardkit.storage.store import Store
 from shardkit.threads import ThreadPool, map_ahead
 from shardkit.transfer.tasks import run_all
@@ -132,7 +133,10 @@ def _find_tars(tars: Url | Sequence[Url], options: StorageOptions) -> list[Input
     given = list(tars) if isinstance(tars, Iterable) and not isinstance(tars, str) else [tars]
     if not given or not all(each and isinstance(each, str | os.PathLike) for each in given):
         raise UsageError(f"tars is {tars!r:.80}, expected a path, a URL, or a list of them.")
-    inputs = find_inputs(list(map(str, given)), None, options, keep_zips=True)
+    urls = [os.fspath(each) for each in given]
+    if any("://" in url and without_secrets(url) != url for url in urls):
+        warn("The manifest names the tars without the secret in their URL. Readers need their own.")
+    inputs = find_inputs(urls, None, options, keep_zips=True)
     if isinstance(inputs.store, ZipStore):
         raise InputError("Tars cannot be used where they lie in a zip. Extract them first.")
     if inputs.unlisted:

@@ -7,6 +7,7 @@ first had finished, and the samples can then be read back in the order of the da
 import json
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -70,7 +71,7 @@ def as_columns(records: View, reviser: Reviser) -> View:
         )
     require("table", "pyarrow", purpose="Joining to a table")
     with tempfile.TemporaryDirectory(prefix="shardkit-") as folder:
-        for number, columns in enumerate(_columns(records)):
+        for number, columns in enumerate(_columns(records, reviser.manifest)):
             _write_parquet(columns, f"{folder}/{number:09d}.parquet")
         storage = reviser.options.storage_options
         options = PackOptions(from_="table", shuffle=False, level=1, storage_options=storage)
@@ -139,13 +140,20 @@ def _as_json(fn: Callable[[Any], Any] | None, item: Any) -> Any:
     return {**sample, FIELD: {n: v for n, v in made.items() if n not in sample and n != NULL}}
 
 
-def _columns(records: View) -> Iterator[dict[str, list[Any]]]:
+def _columns(records: View, table: Manifest) -> Iterator[dict[str, list[Any]]]:
+    counts: Counter[str] = Counter()
     for batch in read_batches(records):
         rows = [json.loads(record.fields[FIELD]) for record in batch.records()]
         if not all(isinstance(row, dict) for row in rows):
             raise InputError("A record that is joined to a table must be a JSON object.")
-        names = dict.fromkeys(name for row in rows for name in row if name != KEY)
+        counts += (names := Counter(name for row in rows for name in row if name != KEY))
         yield {name: [row.get(name) for row in rows] for name in names}
+    for name in (column["name"] for column in table.schema["fields"]):
+        if 0 < counts[name] < len(records):
+            raise InputError(
+                f"Only {counts[name]:,} of {len(records):,} records have {name!r}, and the join "
+                "would make that column null for the others. Join them apart, or write the nulls."
+            )
 
 
 def _write_parquet(columns: Mapping[str, list[Any]], path: str) -> None:

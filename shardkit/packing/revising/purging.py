@@ -82,8 +82,8 @@ def purge(reviser: Reviser) -> int:
     names = {file.name for file in old.files} - {file.name for file in reviser.manifest.files}
     if left := sorted(filter(reviser.store.stat, names)):
         raise StorageError(
-            f"The removed samples are no longer read, but {listed(left)} in {reviser.store.url} "
-            "could not be deleted. Check the right to delete there, and run this again."
+            f"{listed(left)} in {reviser.store.url} could not be deleted. Check the right to "
+            "delete there, and run this again."
         )
     if len(catalog.removed) and (words := old.source.get("vocabularies")):
         warn(f"The manifest still lists every value that {listed(list(words))} ever had.")

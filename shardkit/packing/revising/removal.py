@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shardkit.errors import InputError, UsageError, warn
+from shardkit.errors import InputError, ShardkitError, UsageError, warn
 from shardkit.format.revisions import REMOVE, key_digest
 from shardkit.format.values import to_key
 from shardkit.packing.revising import purging
@@ -71,7 +71,11 @@ def remove(
             purging.check_possible(reviser, manifest)
         if found.positions:  # At once, since a purge can take hours.
             reviser.publish(manifest)
-        purged = purging.purge(reviser) if purge else 0
+        try:
+            purged = purging.purge(reviser) if purge else 0
+        except ShardkitError as error:
+            error.args = (f"The samples are removed, but the purge did not finish. {error}",)
+            raise
     if unknown := found.unknown:
         warn(f"The dataset never had {plural(len(unknown), 'key')}: {listed(unknown, 3)}.")
     return Removed(

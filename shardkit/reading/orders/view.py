@@ -47,17 +47,18 @@ class ViewOrder:
 
     @cached_property
     def population(self) -> Population:
-        units, selection = self.view.units, self.view.selection
-        ordered = None if selection is None else np.sort(selection)
+        units, chosen = self.view.units, self.view.chosen
+        ordered = None if chosen is None else np.sort(chosen)
+        skipped = self.view.skipped if len(self.view.skipped) else None
         least = max(LEAST_SAMPLE_BYTES, units.layout.least_sample_bytes)
         flags = units.keeps_neighbours, self._interleaved, units.lone_bytes
-        return Population(units.starts, units.raw_bytes, ordered, least, *flags)
+        return Population(units.starts, units.raw_bytes, ordered, least, *flags, skipped)
 
     @cached_property
     def has_own_order(self) -> bool:
         """Whether it is unshuffled, and its order is not that of the shards."""
-        selection = self.view.selection
-        return not (self.shuffle.shuffle or selection is None or (np.diff(selection) >= 0).all())
+        chosen = self.view.chosen
+        return not (self.shuffle.shuffle or chosen is None or (np.diff(chosen) >= 0).all())
 
     def raw_bytes(self) -> float:
         return self.population.raw_bytes()

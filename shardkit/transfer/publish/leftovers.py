@@ -46,7 +46,9 @@ class Leftovers:
         from shardkit.format.shard import SHARD_NAME
 
         names, current = self._location.names(), self._location.manifest()
-        names = sorted(set(names).difference(kept, listed_names(current)))
+        shards = current.manifest.shards if current and current.manifest else ()
+        tars = (entry.tar.name for entry in shards if entry.tar and not entry.tar.folder)
+        names = sorted(set(names).difference(kept, listed_names(current), tars))
         found = [
             name for name in names if STAGED_NAME.fullmatch(name) or _PARTIAL_NAME.fullmatch(name)
         ]
