@@ -4,6 +4,7 @@ Each error takes its message as its only argument. That lets it survive pickling
 raise it again in the training loop when it comes from a worker.
 """
 
+import inspect
 import warnings
 
 
@@ -36,4 +37,8 @@ class ShardkitWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, ShardkitWarning, stacklevel=3)
+    """Warn at the line that called shardkit, which is the one that the user can change."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("shardkit."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, ShardkitWarning, stacklevel=level)

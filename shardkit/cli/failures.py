@@ -41,8 +41,13 @@ def exit_status(command: Callable[[], int | None], *, as_json: bool) -> int:
     except click.UsageError as error:
         path = error.ctx.command_path if error.ctx else "shardkit"
         message = error.format_message()
-        if message.startswith("Missing argument 'SOURCE"):  # The parser gives a lone path to DEST.
+        # The parser gives a lone path to DEST.
+        if message.startswith("Missing argument 'SOURCE"):
             message = "Expected both SOURCE and DEST: what to pack, and the folder to pack it into."
+        elif message.startswith("Missing argument 'TAR"):
+            message = "Expected both TAR and DEST: the tars, and the folder for their index."
+        elif message.startswith("Got unexpected extra argument"):
+            message += "."
         _report(f"{message} See `{path} --help`.", as_json)
         return WRONG_USAGE
     except ShardkitError as error:

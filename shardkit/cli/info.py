@@ -85,7 +85,8 @@ def _rows(dataset: "Description") -> Iterator[tuple[str, str]]:
         size = f"{plural(layer.samples, 'sample')}, {format_size(layer.bytes)}"
         yield "" if number else "Joined", f"{added} for {size}"
     if dataset.removed:
-        yield "Removed", f"{plural(dataset.removed, 'sample')}, still stored until a --purge"
+        until = "" if dataset.indexed_tars else " until a --purge"
+        yield "Removed", f"{plural(dataset.removed, 'sample')}, still stored{until}"
     if "kind" in dataset.source:
         yield "Source", dataset.source["kind"]
     yield "Fingerprint", dataset.fingerprint

@@ -86,7 +86,7 @@ _shards, _labels, _records, _tables, _rasters = (
 def pack(sources: tuple[str, ...], dest: str, as_json: bool, **given: Any) -> None:
     """Pack files, images, tars, JSONL, tables or rasters into shuffled shards.
 
-    Each SOURCE is a file, a folder, a zip or a quoted glob. DEST is a local folder, or s3://.
+    Each SOURCE is a file, a folder, a zip or a quoted glob. DEST is a local folder or a URL.
 
     The dataset appears only when it is whole. After an interruption, run the same command again.
     """

@@ -85,4 +85,4 @@ def _lines(done: "Removed", had_keys: bool, purge: bool) -> Iterator[str]:
     if purge:
         yield "A purge cannot reach caches, copies, backups, or a bucket's old versions."
     elif done.samples:
-        yield "The removed bytes stay in their shards until you run this with --purge."
+        yield "The removed bytes are still stored. --purge erases them, except in indexed tars."

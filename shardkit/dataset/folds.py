@@ -51,27 +51,34 @@ def split(view: View, k: int, group_by: str | None, stratify_by: str | None, see
         _warn_of_rare_classes(by_class, groups, stratify_by, k)
         classes = by_class.codes
     fold_of = deal(groups, classes, k, seed)[groups]
-    sizes = np.bincount(fold_of)
+    sizes = np.bincount(fold_of, minlength=k)
     if group_by is not None and sizes.max() > _UNEVEN_RATIO * sizes.min():
         warn(
             f"The folds validate on {sizes.min():,} to {sizes.max():,} samples, since the groups "
             f"of {group_by!r} are so uneven. Use fewer folds, or smaller groups."
         )
-    if isinstance(view.units, SceneWindows) and group_by == "tile":
-        return Split(view, fold_of, k, _overlapping(view, view.units, fold_of, k))
+    if not isinstance(view.units, SceneWindows) or group_by == "scene":
+        return Split(view, fold_of, k)
+    positions = view.positions(np.arange(len(view)))
+    near = near_validation(*view.units.pixels_read(positions), fold_of, k)
+    if group_by == "tile":
+        _warn_of_heavy_loss(near.sum(axis=1), len(view) - sizes)
+        return Split(view, fold_of, k, near)
+    if near.any():
+        warn(
+            "These folds train on windows that share pixels with those that they validate on, so "
+            "their scores will be too high. group_by='tile' keeps the two apart."
+        )
     return Split(view, fold_of, k)
 
 
-def _overlapping(view: View, windows: SceneWindows, fold_of: Numbers, k: int) -> NDArray[np.bool_]:
-    near = near_validation(*windows.pixels_read(view.positions(np.arange(len(view)))), fold_of, k)
-    lost, training = near.sum(axis=1), len(view) - np.bincount(fold_of, minlength=k)
+def _warn_of_heavy_loss(lost: Numbers, training: Numbers) -> None:
     if 2 * lost[worst := int(np.argmax(lost / training))] > training[worst]:
         warn(
             f"Fold {worst} leaves out {lost[worst]:,} of its {training[worst]:,} training windows, "
             "since they share pixels with its validation windows. Use smaller windows, or pack "
             "with a larger --tile."
         )
-    return near
 
 
 def _before_removals(view: View) -> View:

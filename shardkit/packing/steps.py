@@ -95,7 +95,10 @@ def paths_of(given: Any, options: PackOptions) -> list[str] | None:
     """Return None for Python items, which paths are too when there is an `fn`."""
     if isinstance(given, str | os.PathLike):
         if options.fn:
-            raise UsageError("With fn, the source is a sequence of items, such as a list of paths.")
+            raise UsageError(
+                "With fn, the source is a sequence of items, such as a list of paths. To give fn "
+                "the samples in these files, pack them without it, and then pack that Dataset."
+            )
         return [os.fspath(given)]
     if options.fn or not isinstance(given, list | tuple):
         return None

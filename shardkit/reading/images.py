@@ -56,6 +56,8 @@ class ImageStage:
         return {**rest, "image": np.ascontiguousarray(pixels.transpose(2, 0, 1))}
 
     def _picture_field(self, sample: Sample) -> str:
+        if isinstance(sample, tuple):
+            raise InputError("`decode_image` needs the fields' names, so put it before `to_tuple`.")
         if self.field is None:
             found = [name for name in sample if name.rpartition(".")[2] in _SUFFIXES]
         else:

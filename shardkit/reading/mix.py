@@ -104,7 +104,10 @@ def _whole_weights(names: Sequence[str], weights: Mapping[str, float]) -> tuple[
     if not isinstance(weights, Mapping):
         raise UsageError(f"weights is {weights!r:.60}, expected a dict by the sources' names.")
     if odd := sorted(set(names) ^ set(weights), key=str):
-        raise UsageError(f"The weights must name every source and no other, unlike {listed(odd)}.")
+        raise UsageError(
+            "The weights and the sources must have the same names, but they differ in "
+            f"{listed(odd)}. A weight of 0 pauses a source."
+        )
     for name, weight in weights.items():
         is_number = isinstance(weight, Real | Decimal) and not isinstance(weight, bool)
         if not (is_number and math.isfinite(weight) and weight >= 0):

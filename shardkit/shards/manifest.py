@@ -72,12 +72,18 @@ def read_manifest(store: Store) -> Manifest:
 def _why_no_dataset(store: Store) -> str:
     folder, _, name = store.url.rpartition("/")
     pack = f"`shardkit pack {shlex.quote(store.url)} DEST`"
-    if name.endswith((MANIFEST_NAME, ".tar", ".tar.zst")):
-        return f". If it is a file of one, give its folder, {folder}; other tars need {pack} first."
+    index = f"`shardkit index {shlex.quote(store.url)} DEST`, which uses uncompressed ones in place"
+    if name == MANIFEST_NAME:
+        return f". Give its folder, {folder}."
+    if name.endswith((".tar", ".tar.zst")):
+        return (
+            f". If it is a file of one, give its folder, {folder}; other tars need {pack} first, "
+            f"or {index}."
+        )
     if not store.remote and os.path.isfile(store.url):
         return f": it is a file, and a dataset is a folder. Make one from it with {pack}."
     if not store.remote and _holds_plain_tars(store.url):
-        return f", only plain tars. Make one from them with {pack}, or with `shardkit index`."
+        return f", only plain tars. Make one from them with {pack}, or with {index}."
     return (
         f": it has no {MANIFEST_NAME}. Check the path. Other files need `shardkit pack` first; if "
         "a pack or an upload to it was interrupted, run that command again."

@@ -295,3 +295,8 @@ def test_a_resumed_pack_keeps_its_shards_unless_their_labels_changed(changed):
     assert (pack(text, last, **options).kept_shards > 0) != changed
     pack(text, last, dest="whole", **options)
     assert read_files("out") == read_files("whole")
+
+
+def test_the_summary_says_when_labels_give_no_class():
+    assert "add --class-field" in pack(CLEAN, class_field=None, from_="files").summary[0]
+    assert "--class-field" not in str(pack(CLEAN, dest="classes").summary)

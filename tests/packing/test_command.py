@@ -61,10 +61,11 @@ def test_a_wrong_option_is_named(photos, tmp_path, options, message):
 
 def test_a_forgotten_dest_is_called_so(tmp_path):
     assert "both SOURCE and DEST" in run("pack", tmp_path, status=2).stderr
+    assert "both TAR and DEST" in run("index", tmp_path, status=2).stderr
 
 
 def test_a_file_of_a_dataset_points_to_its_folder(tmp_path):
     shardkit.pack([{"txt": "a"}], tmp_path)
     for file in tmp_path.iterdir():
-        with pytest.raises(shardkit.InputError, match=f"give its folder, {tmp_path};"):
+        with pytest.raises(shardkit.InputError, match=f"[Gg]ive its folder, {tmp_path}[;.]"):
             shardkit.Dataset(file)

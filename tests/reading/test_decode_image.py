@@ -124,3 +124,9 @@ def test_one_of_several_pictures_must_be_named(tmp_path):
     assert (sample["image"].shape, sample["label.png"]) == ((3, 8, 8), mask)
     with pytest.raises(shardkit.InputError, match="crop"):
         stream.decode_image(8, crop="centre")
+
+
+def test_a_tuple_is_refused_with_the_right_order_of_stages(tmp_path):
+    stream = stream_of(tmp_path, [{"jpg": PICTURES["small.jpg"]}])
+    with pytest.raises(shardkit.InputError, match="before `to_tuple`"):
+        list(stream.to_tuple("jpg").decode_image(8))

@@ -20,10 +20,11 @@ def test_a_file_points_to_pack(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["shard-000000.tar", "train.tar.gz"])
-def test_plain_tars_point_to_pack(tmp_path, name):
+def test_plain_tars_point_to_pack_and_index(tmp_path, name):
     with webdataset.TarWriter(str(tmp_path / name)) as writer:
         writer.write({"__key__": "a", "txt": "x"})
     assert f"plain tars. Make one from them with `shardkit pack {tmp_path}" in refusal(tmp_path)
+    assert f"`shardkit index {tmp_path} DEST`" in refusal(tmp_path)
 
 
 @pytest.mark.parametrize("compression", ["none", "zstd"])

@@ -139,6 +139,14 @@ def test_folds_warn_when_most_training_windows_go(tiles):
         tiles.windows(13).folds(5, group_by="tile")
 
 
+@pytest.mark.filterwarnings("error")
+def test_folds_that_share_pixels_warn_at_the_callers_line(tiles):
+    with pytest.warns(UserWarning, match="share pixels.*group_by='tile'") as heard:
+        tiles.windows(3).folds(5)
+    assert [warning.filename for warning in heard] == [__file__]
+    tiles.windows(1).folds(5)
+
+
 def first_band(tile):
     return {**tile, "npy": np.asfortranarray(np.load(io.BytesIO(tile["npy"]))[..., :1] / 2)}
 

@@ -62,11 +62,12 @@ class Documents:
         for field in fields:
             if field not in usable:
                 kind = "column of lists of numbers" if self._is_table else "`.npy` field"
-                raise InputError(
-                    f"{catalog.store.url} has no {kind} named {field!r}. "
-                    + (f"It has {', '.join(map(repr, usable))}." if usable else "It has none. ")
-                    + ("" if usable else "Make `tokens.npy` with shardkit.pack(ds, dest, fn=...).")
+                advice = (
+                    f"It has {', '.join(map(repr, usable))}. Name the tokens with field=."
+                    if usable
+                    else "It has none. Make `tokens.npy` with shardkit.pack(ds, dest, fn=...)."
                 )
+                raise InputError(f"{catalog.store.url} has no {kind} named {field!r}. {advice}")
 
     def block_starts(self, shard: int) -> Positions:
         """Return the position of each block's first document, and then of the next shard's."""

@@ -90,6 +90,10 @@ class Labeller:
     def source(self, kind: str) -> FileSource:
         """Return the samples, with the classes of --class-field if it is given."""
         if not (self.records and self._request.options.class_field):
+            if self.records and not (self.metadata or self.masks):
+                self.notes.append(
+                    "The labels are the field `json`. For a `cls`, add --class-field."
+                )
             return self._source(self.numbering.without_labels(kind, bool(self.masks)), None)
         self.leave_out_class_files("its label")
         rows, column = np.asarray(self.records.numbers)[self._kept], self.records.classes

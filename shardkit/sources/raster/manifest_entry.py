@@ -119,7 +119,8 @@ def _patch_summary(scenes: Sequence[Scene], grid: Grid) -> list[str]:
     if (times := patches * grid.patch**2 / covered) >= _OVERLAP_TO_WARN_OF:
         warn(
             f"Patches of {grid.patch} with --stride {grid.stride} overlap, so each pixel is stored "
-            f"{times:.1f} times: {format_size(size)} before compression."
+            f"{times:.1f} times: {format_size(size)} before compression. To store it once, pack "
+            "with --tile and no --patch, and cut `ds.windows` as you train."
         )
     between = " or between patches" if grid.stride > grid.patch else ""
     return [
