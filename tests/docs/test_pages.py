@@ -52,7 +52,10 @@ def workplace(s3_client, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", list(filter(runnable_blocks, PAGES[1:])), ids=lambda p: p.name)
 def test_the_code_runs(page, workplace):
-    for launches, blocks in groupby(runnable_blocks(page), lambda b: LAUNCH.fullmatch(b[1])):
+    code = runnable_blocks(page)
+    if page.name == "trainers.md":  # It borrows the dataset and task.py.
+        code = runnable_blocks(page.with_name("recipes.md"))[:2] + code
+    for launches, blocks in groupby(code, lambda b: LAUNCH.fullmatch(b[1])):
         if not launches:
             (workplace / "page.py").write_text(as_script(blocks))
         Job(*(launches[0] if launches else "python page.py").split(), cwd=workplace).check()

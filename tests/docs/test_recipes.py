@@ -72,10 +72,6 @@ def torchrun(processes, script, folder, **variables):
     return Job("torchrun", f"--nproc-per-node={processes}", script, cwd=folder, **variables)
 
 
-def test_both_pages_have_the_same_task():
-    assert scripts_on("recipes.md")["task.py"] == scripts_on("trainers.md")["task.py"]
-
-
 @pytest.mark.parametrize(
     ("script", "processes", "other_processes"),
     [

@@ -2,6 +2,8 @@
 
 import dataclasses
 import inspect
+import re
+import tomllib
 import typing
 from pathlib import Path
 
@@ -89,7 +91,9 @@ FLAGS = {
     "unpack": "key json",
     "profile": "workers batch-size step-time run-time cache-dir plot json",
 }
-REFERENCE = (Path(__file__).parents[2] / "docs" / "reference.md").read_text()
+EXTRAS = "torch table raster sftp gcs azure cluster plot all"
+ROOT = Path(__file__).parents[2]
+REFERENCE = (ROOT / "docs" / "reference.md").read_text()
 
 
 def test_the_names():
@@ -112,12 +116,16 @@ def test_the_signatures(name):
         if not each.name.startswith("_")
     ]
     assert str(inspect.Signature(parameters)) == f"({SIGNATURES[name]})"
+    if name != "copy":  # Its row refers to the arguments of `upload`.
+        shown = re.sub(r"^self(, )?", "", SIGNATURES[name]).replace("Ellipsis", "...")
+        assert f"{name.rpartition('.')[2]}({shown})`".replace("'", '"') in REFERENCE
 
 
 @pytest.mark.parametrize("name", RESULTS)
 def test_the_results(name):
     result = typing.get_type_hints(getattr(shardkit, name))["return"]
     assert [field.name for field in dataclasses.fields(result)] == RESULTS[name].split()
+    assert all(f"`{field}`" in REFERENCE for field in RESULTS[name].split())
 
 
 def test_the_options_of_pack():
@@ -131,3 +139,15 @@ def test_the_flags():
         flags = {flag for each in shown for flag in each.opts if flag.startswith("--")}
         assert flags == {f"--{flag}" for flag in [*FLAGS[name].split(), *STORAGE_FLAGS]}
         assert all(f"`{flag}`" in REFERENCE for flag in flags)
+
+
+def test_the_reference_has_no_other_flag():
+    flags = {*" ".join(FLAGS.values()).split(), *STORAGE_FLAGS}
+    assert set(re.findall(r"`--([\w-]+)`", REFERENCE)) == flags
+
+
+def test_the_extras():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert set(project["optional-dependencies"]) == set(EXTRAS.split())
+    table = REFERENCE.partition("## Extras")[2]
+    assert re.findall(r"^\| `(\w+)`", table, re.MULTILINE) == EXTRAS.split()
