@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
-from itertools import count
+from itertools import compress, count
 
 from shardkit.errors import CorruptDataError, InputError, StorageError
 from shardkit.format.manifest import (
@@ -25,6 +25,7 @@ from shardkit.sources.options import PackOptions
 from shardkit.storage.opening import Url, open_store
 from shardkit.threads import ThreadPool
 from shardkit.transfer.publish.changes import listed_names
+from shardkit.transfer.publish.foreign_tars import indexed_tars_beside, is_foreign_tar
 from shardkit.transfer.publish.leftovers import is_shard
 from shardkit.transfer.publish.location import Location
 from shardkit.transfer.publish.publication import Publication
@@ -168,8 +169,12 @@ class PackOutput(AbstractContextManager["PackOutput"]):
                 )
             if current.is_newer or not self._options.overwrite:
                 find_manifest(self.store)  # It says what is wrong.
-        if not self.publication.has_leftovers:
-            self._check_strays(strays)
+        if self.publication.has_leftovers:
+            # An unfinished writer's shards may be damaged, but an `index` leaves tars beside them.
+            with ThreadPool(_THREADS) as pool:
+                are_foreign = pool.map(partial(is_foreign_tar, location), strays)
+                strays = list(compress(strays, are_foreign))
+        self._check_strays(strays)
 
     def _without_indexed_tars(self, names: list[str]) -> list[str]:
         """WebDataset's tars often have the names that plain shards have. None may be replaced."""
@@ -178,8 +183,7 @@ class PackOutput(AbstractContextManager["PackOutput"]):
                 are_ours = list(pool.map(partial(is_shard, self._location), names))
             tars = {name for name, is_ours in zip(names, are_ours, strict=True) if not is_ours}
         else:
-            shards = self._published.shards if self._published else ()
-            tars = {each.tar.name for each in shards if each.tar and not each.tar.folder}
+            tars = indexed_tars_beside(self._published)
             if not self.base:
                 self._check_strays(sorted(tars.intersection(names)))
         self._tars_here = [name for name in names if name in tars and name.endswith(".tar")]

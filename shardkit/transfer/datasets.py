@@ -1,27 +1,27 @@
 """Sending a dataset: what it may replace in a store, and how it is published there."""
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
 
 from shardkit.errors import CorruptDataError, InputError, StorageError
 from shardkit.format.manifest import MANIFEST_NAME, Manifest
 from shardkit.format.publish_state import NewFile
 from shardkit.progress import Progress
 from shardkit.shards.manifest import StoredManifest
-from shardkit.storage.store import MissingObjectError
 from shardkit.transfer.inventory import SourceDataset
 from shardkit.transfer.options import UploadOptions
 from shardkit.transfer.publish.changes import listed_names
+from shardkit.transfer.publish.foreign_tars import indexed_tars_beside, is_foreign_tar
 from shardkit.transfer.publish.local_lock import is_at_rest
 from shardkit.transfer.publish.location import Location
 from shardkit.transfer.publish.publication import Publication
 from shardkit.transfer.publish.state_file import state_at
 from shardkit.transfer.sender import Sender, SentFile
 from shardkit.transfer.source_file import SourceFile
+from shardkit.transfer.tasks import run_all
 from shardkit.units import plural
-
-_TAR_HEADER_BYTES = 512
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,11 +47,12 @@ class DatasetSender:
         self._sender = sender
         self._options = options
         try:
-            self._expected = self._compare(location.manifest())
+            self._expected = self._compare(there := location.manifest())
         except InputError:
             if not _finish_recorded_change(location):
                 raise
-            self._expected = self._compare(location.manifest())
+            self._expected = self._compare(there := location.manifest())
+        self._spare_foreign_tars(there)
 
     @property
     def replaces_a_dataset(self) -> bool:
@@ -96,8 +97,6 @@ class DatasetSender:
     def _compare(self, there: StoredManifest | None) -> _Difference:
         dataset = self.dataset
         if there is None:
-            for first in dataset.shards()[:1]:
-                self._spare_foreign_tar(first)
             return _Difference()
         if there.manifest is None:
             if not there.is_newer and self._is_repair():
@@ -116,17 +115,25 @@ class DatasetSender:
         is_same = there.data == dataset.manifest_bytes
         return _Difference(is_same, replaces, published, set(listed_names(there)))
 
-    def _spare_foreign_tar(self, shard: SourceFile) -> None:
-        """A WebDataset has no manifest, and often names its shards as we name plain ones."""
-        if self._options.overwrite or not shard.name.endswith(".tar"):
+    def _spare_foreign_tars(self, there: StoredManifest | None) -> None:
+        """Refuse to put a plain shard in the place of a WebDataset's tar of the same name."""
+        location, names = self._location, [e.name for e in self.dataset.manifest.all_shards]
+        if indexed := indexed_tars_beside(there.manifest if there else None).intersection(names):
+            raise InputError(
+                f"{location.url}/{min(indexed)} is an indexed tar, which shardkit never replaces, "
+                "even with --overwrite. Send the dataset elsewhere."
+            )
+        if self._options.overwrite or (there and not there.manifest):
             return
-        with suppress(MissingObjectError):
-            header = self._location.store.read(shard.name, _TAR_HEADER_BYTES)
-            if header[257:262] == b"ustar" and not _has_our_owner_and_time(header):
-                raise InputError(
-                    f"{self._location.store.url}/{shard.name} is a tar that shardkit did not "
-                    "write. Replace it with --overwrite, or send it elsewhere."
-                )
+        unlisted = sorted(set(names).difference(listed_names(there)))
+        are_foreign = run_all(
+            self._sender.fetcher.pool, partial(is_foreign_tar, location), unlisted
+        )
+        if name := next(compress(unlisted, are_foreign), None):
+            raise InputError(
+                f"{location.url}/{name} is a tar that shardkit did not write. Replace it with "
+                "--overwrite, or send it elsewhere."
+            )
 
     def _is_repair(self) -> bool:
         holds = self._sender.fetcher.holds
@@ -178,10 +185,3 @@ def _require_overwrite(location: Location, there: Manifest, options: UploadOptio
             f"{location.url} holds another dataset, of {plural(there.samples, 'sample')}. "
             "Replace it with --overwrite, or send it elsewhere."
         )
-
-
-def _has_our_owner_and_time(header: bytes) -> bool:
-    from shardkit.format import tar  # It loads NumPy, which an upload otherwise does without.
-
-    ours = tar.header("", 0)
-    return all(header[start:end] == ours[start:end] for start, end in [(100, 124), (136, 148)])

@@ -18,6 +18,7 @@ from shardkit.transfer.datasets import DatasetSender, names_to_replace, replace_
 from shardkit.transfer.inventory import Inventory, place
 from shardkit.transfer.journal import UploadJournal
 from shardkit.transfer.options import UploadOptions
+from shardkit.transfer.publish.foreign_tars import indexed_tars_beside
 from shardkit.transfer.publish.location import Location
 from shardkit.transfer.sender import Sender, SentFile
 from shardkit.transfer.source_file import ObjectPath, SourceFile, path_in, reading
@@ -182,7 +183,9 @@ def _advise(source: Inventory) -> None:
             f"{packed:,} requests: {count * _REQUESTS_A_FILE // packed:,} times fewer."
         )
     if isinstance(source.path, Path) and source.datasets and source.datasets[0].prefix == "":
+        tars = indexed_tars_beside(source.datasets[0].stored.manifest)
         listed = {MANIFEST_NAME, *(shard.name for shard in source.files())}
+        listed.update(name.partition("/")[0] for name in tars)
         with reading(source.path):
             others = sorted(n for n in os.listdir(source.path) if n[0] != "." and n not in listed)
         if others:

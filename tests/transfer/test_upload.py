@@ -115,11 +115,14 @@ def test_a_foreign_manifest_is_not_replaced_by_a_repair(dataset, remote):
     assert remote.names() == ["manifest.json"]
 
 
-def test_another_programs_tars_are_replaced_only_on_request(tmp_path):
+@pytest.mark.parametrize(("number", "mtime"), [(0, 1_700_000_000), (1, 1_700_000_000), (0, 0)])
+def test_another_programs_tars_are_replaced_only_on_request(tmp_path, number, mtime):
     plain, copy = write_dataset(tmp_path / "d", compression="none"), tmp_path / "copy"
     copy.mkdir()
-    with tarfile.open(copy / "shard-000000.tar", "w") as theirs:
-        theirs.add(write_file(tmp_path / "a.txt", 5), "a.txt")
+    member = tarfile.TarInfo("a.txt")
+    member.mtime = mtime
+    with tarfile.open(copy / f"shard-{number:06d}.tar", "w") as theirs:
+        theirs.addfile(member)
     with pytest.raises(shardkit.InputError, match="shardkit did not write"):
         shardkit.upload(plain, copy)
     shardkit.upload(plain, copy, overwrite=True)
