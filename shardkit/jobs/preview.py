@@ -26,18 +26,18 @@ class _Cell(NamedTuple):
 
 def draw_preview(dataset: Dataset, path: Path) -> int:
     """Write the sheet, and return how many samples it shows."""
-    shards = view_of(dataset).catalog
-    manifest = shards.manifest
+    catalog = view_of(dataset).catalog
+    manifest = catalog.manifest
     cells = []
-    if any(map(can_show, manifest.fields)):
-        sample_bytes = sum(shard.raw_bytes for shard in manifest.shards) / len(dataset)
+    if len(dataset) and any(map(can_show, manifest.fields)):
+        sample_bytes = sum(shard.raw_bytes for shard in manifest.all_shards) / len(dataset)
         count = min(len(dataset), _PICTURES_A_ROW * _ROWS, 1 + int(_MOST_READ_BYTES / sample_bytes))
         for sample in dataset.__getitems__((np.arange(count) * len(dataset) // count).tolist()):
             if found := list(pictures(sample, manifest.source))[:_PICTURES_A_ROW]:
                 cells.append(_Cell(found, _captions(sample, manifest.classes)))
     if not cells:
         raise InputError(
-            f"--preview found no image or patch in {shards.store.url}. It draws image files, and "
+            f"--preview found no image or patch in {catalog.store.url}. It draws image files, and "
             "`npy` arrays of height x width (x bands)."
         )
     if broken := [cell.captions[0] for cell in cells if any(p is None for p in cell.pictures)]:

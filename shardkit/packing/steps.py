@@ -12,9 +12,7 @@ from shardkit.extras import require
 from shardkit.format.manifest import Manifest, ShardEntry
 from shardkit.packing.job import Job
 from shardkit.packing.local import pack_here
-from shardkit.packing.manifest import (
-    check_appendable,
-)
+from shardkit.packing.manifest import check_appendable
 from shardkit.packing.output import PackOutput
 from shardkit.packing.resuming import Written
 from shardkit.progress import Progress

@@ -5,6 +5,7 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from unicodedata import normalize
 
@@ -21,6 +22,7 @@ from shardkit.units import plural
 
 CLASS_FIELD = "cls"
 
+_MOST_INT64_DIGITS = 18
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,30}")
 _HEADING = re.compile(
     r"#\W.*|.*:|((id|index)\W)?((class|label|category)[ _]?)?names?|classes|labels"
@@ -153,6 +155,13 @@ class ClassNumbering:
 
 def warn_of_no_classes(kind: str) -> None:
     warn(f"The dataset has classes, but what is appended is packed as {kind} and gets none.")
+
+
+def class_number(field: bytes | memoryview) -> int | None:
+    """Return the number that a field `cls` holds, if it is one that a tag can hold."""
+    with suppress(ValueError):
+        return int(bytes(field)) if len(field) <= _MOST_INT64_DIGITS else None
+    return None
 
 
 def class_name(value: object) -> str:

@@ -186,6 +186,7 @@ def _check_sections(shard: ShardReader) -> list[Finding]:
         shard.totals,
         shard.places,
         shard.lengths,
+        shard.labels,
     ):
         try:
             read()

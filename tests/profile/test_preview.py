@@ -49,3 +49,10 @@ def test_nothing_to_draw_and_nowhere_to_draw_it(tmp_path):
     assert "no image" in run("info", folder, "--preview", tmp_path / "s.png", status=1).stderr
     assert "--preview" in run("info", folder, "--preview", tmp_path / "s", status=2).stderr
     assert not (tmp_path / "s.png").exists()
+
+
+def test_nothing_is_left_to_draw(tmp_path):
+    folder = written(tmp_path / "ds", [{"npy": np.zeros((4, 4))}])
+    shardkit.remove(folder, "照片/0")
+    with pytest.raises(shardkit.InputError, match="no image"):
+        draw_preview(shardkit.Dataset(folder), tmp_path / "sheet.png")

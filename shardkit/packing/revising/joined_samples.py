@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -17,13 +16,12 @@ from shardkit.format.rows_schema import KEY
 from shardkit.format.samples import Record, checked_tar_bytes
 from shardkit.packing.shards import PackedShard
 from shardkit.shards.catalog import Catalog
+from shardkit.sources.classes import CLASS_FIELD, class_number
 from shardkit.sources.drafts import BlockCutter, Draft
 from shardkit.sources.field_tags import has_value_for
 from shardkit.sources.json_rows import json_rows, python_values
 from shardkit.sources.jsonl.fields import FIELD
 from shardkit.sources.options import PackOptions
-
-_CLASS = "cls"
 
 
 class JoinedSamples:
@@ -35,7 +33,7 @@ class JoinedSamples:
         self.stale_tags: list[str] = []
         self._old, given = catalog.manifest, values.catalog.manifest
         self._block_bytes, self._first = options.block_bytes, int(positions[0])
-        self._classes = _common_classes(self._old, given, catalog.store.url)
+        self._classes = _common_classes(self._old, given, len(positions), catalog.store.url)
         is_table = given.layout == ROWS_LAYOUT
         self._records = _rows_as_records(given) if is_table else RecordBatch.records
         counts = {name: self._old.fields.get(name, 0) for name in given.fields or [FIELD]}
@@ -66,15 +64,21 @@ class JoinedSamples:
     def _with_tags(self, record: Record) -> Record:
         """Drop the tags that set nothing, and let the tag `cls` follow its field."""
         tags = {name: tag for name, tag in (record.tags or {}).items() if tag is not None}
-        if _CLASS in self._old.tags and len(record.fields.get(_CLASS, b"")) < 19:
-            with suppress(KeyError, ValueError):
-                tags.setdefault(_CLASS, int(record.fields[_CLASS]))
+        number = class_number(record.fields.get(CLASS_FIELD, b""))
+        if CLASS_FIELD in self._old.tags and number is not None:
+            tags.setdefault(CLASS_FIELD, number)
         return record._replace(tags=tags)
 
 
-def _common_classes(old: Manifest, given: Manifest, url: str) -> Sequence[str]:
-    if _CLASS not in given.fields:
+def _common_classes(old: Manifest, given: Manifest, joined: int, url: str) -> Sequence[str]:
+    if CLASS_FIELD not in given.fields:
         return old.classes
+    if given.classes and not old.classes and CLASS_FIELD in old.fields and joined < old.samples:
+        raise InputError(
+            f"{url} has `cls` numbers without names, so the input's classes would misname those "
+            "that the join leaves. Join all the samples, or pass --from files if the folders are "
+            "no classes."
+        )
     shorter, longer = sorted([list(old.classes), list(given.classes)], key=len)
     if longer[: len(shorter)] != shorter:
         raise InputError(

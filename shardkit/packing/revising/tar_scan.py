@@ -3,7 +3,6 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, BinaryIO, NamedTuple
 
@@ -21,6 +20,7 @@ from shardkit.format.shard import ShardEncoder
 from shardkit.format.span import Span
 from shardkit.format.tar import RECORD
 from shardkit.packing.shards import PackedShard
+from shardkit.sources.classes import CLASS_FIELD, class_number
 from shardkit.sources.compressed import compression_of
 from shardkit.sources.inputs import InputFile, first_few
 from shardkit.threads import pause
@@ -29,7 +29,6 @@ from shardkit.units import MiB, format_size, plural
 _BLOCK_BYTES = MiB
 # A request has latency to spread, and a disk's chunk should stay in the processor's cache.
 _REMOTE_CHUNK_BYTES, _LOCAL_CHUNK_BYTES = 8 * MiB, 2 * MiB
-_CLASS = "cls"
 _REPACK = "`shardkit pack` takes such a tar, and writes shards of its own."
 
 
@@ -130,7 +129,7 @@ class _TarScan:
         task, buffer = self._task, self._buffer
         tar = TarEntry(task.folder, task.name, buffer.size, buffer.sha256.hexdigest())
         entry = replace(self._encoder.finish(task.index_name), tar=tar)
-        shard = PackedShard(entry, dict(self._fields), [_CLASS] * self._has_classes, 0, None)
+        shard = PackedShard(entry, dict(self._fields), [CLASS_FIELD] * self._has_classes, 0, None)
         return TarIndex(shard, bytes(self._index), self._all_warnings())
 
     def _read_members(self) -> int:
@@ -199,8 +198,13 @@ class _TarScan:
             for _, fields in samples
         )
         lengths = array_lengths(list(contents), arrays) if arrays else {}
-        classes = [_class_number(raw, fields) for _, fields in samples] if _CLASS in names else []
-        tags = {_CLASS: classes} if classes.count(None) < len(classes) else {}
+        spans = (
+            [fields.get(CLASS_FIELD, (0, 0)) for _, fields in samples]
+            if CLASS_FIELD in names
+            else []
+        )
+        classes = [class_number(raw[start:stop]) for start, stop in spans]
+        tags = {CLASS_FIELD: classes} if classes.count(None) < len(classes) else {}
         block = store_block(RawBlock(raw, keys, tags, lengths=lengths), None)  # type: ignore[arg-type]
         if len(samples) * places.LEAST_MEAN_BYTES <= size <= MAX_FRAME_BYTES:
             found = [(key, places.plain_places(raw, fields)) for key, fields in samples]
@@ -248,10 +252,3 @@ class _TarScan:
                 "All are kept, and cannot be looked up or joined to by that key."
             )
         return warnings
-
-
-def _class_number(raw: memoryview, fields: FieldSpans) -> int | None:
-    start, stop = fields.get(_CLASS, (0, 0))
-    with suppress(ValueError):
-        return int(raw[start:stop].tobytes()) if stop - start < 19 else None
-    return None

@@ -18,7 +18,6 @@ from shardkit.sources.raster.named_arrays import ArrayOptions, text
 from shardkit.sources.raster.raster import Raster
 from shardkit.sources.raster.scene_files import scene_files
 from shardkit.sources.stems import stem_of
-from shardkit.storage.opening import open_store
 from shardkit.units import plural
 
 _WITH_VARIABLE = re.compile(r"(.+\.\w+/?):(?!//|\d+/)([^:]+)")
@@ -37,7 +36,7 @@ def find_labels(request: Request) -> list[LabelFile]:
     for given in request.options.labels:
         match = None if os.path.exists(given) else _WITH_VARIABLE.fullmatch(given)
         path, variable = match.groups() if match else (given, None)
-        inputs = find_inputs([path], open_store(os.devnull), request.options.storage_options)
+        inputs = find_inputs([path], None, request.options.storage_options)
         found += [LabelFile(file, variable) for file in scene_files(inputs, request.log, (".png",))]
     return found
 
