@@ -1,4 +1,4 @@
-"""Tars that have the names of plain shards outlast every other writer of their folder."""
+"""Tars and plain shards have the same names, and no writer may take one for the other."""
 
 import warnings
 
@@ -36,3 +36,16 @@ def test_an_upload_does_not_call_them_left_out(tmp_path):
     shardkit.index(folder, folder)
     with warnings.catch_warnings(action="error"):
         assert shardkit.upload(folder, tmp_path / "copy").files == 4
+
+
+@pytest.mark.parametrize("is_copy", [False, True])
+def test_an_index_does_not_bring_removed_samples_back(tmp_path, is_copy):
+    if is_copy:
+        shardkit.index(numbered_tars(tmp_path / "tars", [3]), tmp_path / "first")
+        shardkit.copy(tmp_path / "first", data := tmp_path / "data")
+    else:
+        samples = [numbered(0), numbered(1)]
+        shardkit.pack(samples, data := tmp_path / "data", compression="none", workers=0)
+    shardkit.remove(data, shardkit.Dataset(data).sample_keys()[0])
+    with pytest.raises(shardkit.InputError, match="whose removals"):
+        shardkit.index(data / "*.tar", tmp_path / "again")

@@ -2,14 +2,15 @@
 
 import hashlib
 import os
+import re
 import threading
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
-from shardkit.errors import InputError, UsageError, warn
+from shardkit.errors import CorruptDataError, InputError, StorageError, UsageError, warn
 from shardkit.format.entries import INDEX_SUFFIX
 from shardkit.format.manifest import SAMPLES_LAYOUT, ShardEntry
 from shardkit.format.publish_state import Receipt, content_digest
@@ -24,6 +25,7 @@ from shardkit.packing.resuming import EarlierRun
 from shardkit.packing.revising.tar_scan import TarIndex, TarTask, scan_tar
 from shardkit.packing.steps import connect
 from shardkit.progress import SILENT, Progress
+from shardkit.shards.manifest import find_manifest
 from shardkit.shards.reader import ShardReader
 from shardkit.shards.tars import may_name, tar_url
 from shardkit.sources.finding import find_inputs
@@ -40,6 +42,7 @@ from shardkit.threads import ThreadPool, map_ahead
 from shardkit.transfer.tasks import run_all
 
 _KIND = "index"
+_OWN_TAR = re.compile(r"(.*/|)shard-[^/]*\.tar")
 _REMOTE_THREADS = 16
 _TARS_JUDGED, _SAMPLES_JUDGED = 8, 10_000
 # Fewer changes of class than this could be absent by chance.
@@ -89,6 +92,7 @@ def index(
     with PackOutput(dest, options, _progress, beside_tars=True) as output:
         check_appendable(output.base, SAMPLES_LAYOUT, output.store.url)
         job, tasks = Job(_KIND, Source(), options), _tasks(files, output)
+        _refuse_revised(tasks)
         command = job.command(sum(file.size() for file in files))
         names = hashlib.sha256(ascii([file.name for file in files]).encode()).hexdigest()
         for receipt in output.publication.receipts:
@@ -152,6 +156,22 @@ def _find_tars(tars: Url | Sequence[Url], options: StorageOptions) -> list[Input
     if len(own) < len(inputs):
         inputs.remove(own)
     return select_archives(inputs)
+
+
+def _refuse_revised(tasks: Sequence[TarTask]) -> None:
+    """Refuse a dataset's own tars, if its manifest has taken samples or fields from them."""
+    names = {task.file.name for task in tasks}
+    for folder in {match[1] for match in map(_OWN_TAR.fullmatch, names) if match}:
+        store = tasks[0].file.store
+        with suppress(CorruptDataError, StorageError):  # It is another tool's, or not ours to read.
+            manifest = find_manifest(store, folder)
+            is_revised = manifest and (manifest.removals or manifest.layers)
+            if manifest and is_revised and names & {folder + each.name for each in manifest.files}:
+                url = f"{store.url}/{folder}".rstrip("/")
+                raise InputError(
+                    f"These tars belong to the dataset {url}, whose removals and joined fields "
+                    "they do not show. Use it as it is, or `shardkit copy` it."
+                )
 
 
 def _tasks(files: Sequence[InputFile], output: PackOutput) -> list[TarTask]:
