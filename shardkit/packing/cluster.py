@@ -14,11 +14,11 @@ from shardkit.errors import InputError, StorageError, UsageError
 from shardkit.packing.feed import Feed, PositionalFeed, open_feed
 from shardkit.packing.job import Job
 from shardkit.packing.journal import Step
-from shardkit.packing.merge_short_shards import FULL, plan_joins
+from shardkit.packing.merge_short_shards import FULL, plan_merges
 from shardkit.packing.output import PackOutput
 from shardkit.packing.resuming import EarlierRun, Written
 from shardkit.packing.shards import PackedShard
-from shardkit.packing.tasks import ClusterJob, join_tails, pack_share
+from shardkit.packing.tasks import ClusterJob, merge_tails, pack_share
 from shardkit.progress import Progress
 from shardkit.shards.reader import ShardReader
 from shardkit.sources.protocols import Log
@@ -82,7 +82,7 @@ class Cluster:
                 log.warn(message)
         runs = [steps[number].shards for number in range(shares)]
         stamps = [steps[number].mark.stamp for number in range(shares)]
-        return Written(self._join_tails(plan, job, output, runs), kept, feed.total, stamps)
+        return Written(self._merge_tails(plan, job, output, runs), kept, feed.total, stamps)
 
     def _send(self, job: Job, output: PackOutput, shares: int) -> Any:
         """Put the plan in a task of its own, which unlike scattered data survives any worker."""
@@ -105,10 +105,10 @@ class Cluster:
             yield self._result(future, f"packing {_describe(share)}")
             self._progress.advance(share.total)
 
-    def _join_tails(
+    def _merge_tails(
         self, plan: Any, job: Job, output: PackOutput, runs: Sequence[Sequence[PackedShard]]
     ) -> list[PackedShard]:
-        """Return the dataset's shards. Unshuffled, only tails that are neighbours can be joined."""
+        """Return the dataset's shards. Unshuffled, only tails that are neighbours can be merged."""
         least = FULL * job.options.shard_size
         tails = {run[-1].entry for run in runs if run and run[-1].entry.bytes < least}
         shards = [shard for run in runs for shard in run]
@@ -117,31 +117,33 @@ class Cluster:
         waiting: list[tuple[list[PackedShard], list[Any]]] = []
         tasks = 0
         for are_tails, neighbours in groupby(shards, lambda shard: shard.entry in tails):
-            group, joins = list(neighbours), []
+            group, merges = list(neighbours), []
             if are_tails and len(group) > 1:
                 entries = [output.placer.stored(shard.entry) for shard in group]
                 with ThreadPool(_OPENING_THREADS) as pool:
                     opened = pool.map(
                         lambda each: (each, ShardReader.open(output.store, each)), entries
                     )
-                    joins = plan_joins(list(opened), job.options.shard_size)
-            futures = [self._submit(join_tails, plan, *join) for join in enumerate(joins, tasks)]
+                    merges = plan_merges(list(opened), job.options.shard_size)
+            futures = [
+                self._submit(merge_tails, plan, *merge) for merge in enumerate(merges, tasks)
+            ]
             waiting.append((group, futures))
-            tasks += len(joins)
-        self._progress.start("Joining short shards", tasks, "shards")
-        return [shard for group, futures in waiting for shard in self._joined(group, futures)]
+            tasks += len(merges)
+        self._progress.start("Merging short shards", tasks, "shards")
+        return [shard for group, futures in waiting for shard in self._merged(group, futures)]
 
-    def _joined(self, group: list[PackedShard], futures: Sequence[Any]) -> list[PackedShard]:
+    def _merged(self, group: list[PackedShard], futures: Sequence[Any]) -> list[PackedShard]:
         if not futures:
             return group
-        joined: list[PackedShard] = []
+        merged: list[PackedShard] = []
         for future in futures:
-            joined += self._result(future, "joining shards")
+            merged += self._result(future, "merging shards")
             self._progress.advance(1)
-        counted = [joined[0], *group]
+        counted = [merged[0], *group]
         first = next((shard.first_renamed for shard in counted if shard.renamed), None)
         renamed = sum(shard.renamed for shard in counted)
-        return [replace(joined[0], renamed=renamed, first_renamed=first), *joined[1:]]
+        return [replace(merged[0], renamed=renamed, first_renamed=first), *merged[1:]]
 
     def _threads(self) -> int:
         if not self._client.nthreads():

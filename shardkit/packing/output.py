@@ -25,8 +25,7 @@ from shardkit.sources.options import PackOptions
 from shardkit.storage.opening import Url, open_store
 from shardkit.threads import ThreadPool
 from shardkit.transfer.publish.changes import listed_names
-from shardkit.transfer.publish.foreign_tars import indexed_tars_beside, is_foreign_tar
-from shardkit.transfer.publish.leftovers import is_shard
+from shardkit.transfer.publish.foreign_tars import indexed_tars_beside, is_foreign_tar, is_shard
 from shardkit.transfer.publish.location import Location
 from shardkit.transfer.publish.publication import Publication
 
@@ -121,7 +120,7 @@ class PackOutput(AbstractContextManager["PackOutput"]):
         added = [self.placer.new_file(entry) for entry in manifest.shards[receipt.first :]]
         data = encode_manifest(manifest)
         self._has_begun = False  # Whatever fails from here on, the shards are worth keeping.
-        # A cluster leaves the short shards that it has joined.
+        # A cluster leaves the short shards that it has merged.
         self.publication.has_leftovers |= bool(self._strays or self._options.scheduler)
         self.publication.commit(data, added, receipt)
 

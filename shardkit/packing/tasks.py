@@ -41,7 +41,7 @@ def pack_share(pickled: bytes, number: int) -> Step:
     return Step(shards, Mark(stamp=feed.stamp(as_read=True)), log.skipped, log.warnings, number)
 
 
-def join_tails(pickled: bytes, number: int, pieces: Sequence[ShardStretch]) -> list[PackedShard]:
+def merge_tails(pickled: bytes, number: int, pieces: Sequence[ShardStretch]) -> list[PackedShard]:
     plan: ClusterJob = pickle.loads(pickled)
     drafts = (
         each for piece in pieces for each in drafts_of(plan.placer.store, piece, plan.job.layout)

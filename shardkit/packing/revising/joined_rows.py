@@ -16,8 +16,8 @@ from shardkit.format.manifest import ROWS_LAYOUT
 from shardkit.format.revisions import Contents
 from shardkit.format.rows import Numbers, RowsLayout, encode_rows, room_for_rows, storable
 from shardkit.format.rows_schema import FLOATS, Field, Schema, holds
-from shardkit.packing.merge_short_shards import EncodedRows
 from shardkit.packing.shards import PackedShard
+from shardkit.packing.stored_blocks import EncodedRows
 from shardkit.shards.catalog import Catalog
 from shardkit.sources.drafts import Draft
 from shardkit.sources.options import PackOptions

@@ -20,9 +20,9 @@ from shardkit.format.manifest import ROWS_LAYOUT, Manifest, ShardEntry
 from shardkit.format.revisions import PURGE, Layer, LayerShard, key_digest
 from shardkit.format.rows import RowsLayout, block_number
 from shardkit.format.rows_schema import Schema
-from shardkit.packing.merge_short_shards import EncodedRows, samples_draft, stored_blocks
 from shardkit.packing.revising.reviser import Reviser
 from shardkit.packing.shards import PackedShard
+from shardkit.packing.stored_blocks import EncodedRows, samples_draft, stored_blocks
 from shardkit.shards.catalog import Catalog
 from shardkit.shards.reader import ShardReader
 from shardkit.shards.replacement import recover_command

@@ -1,8 +1,8 @@
 """Telling a WebDataset's tars from plain shards, whose names they often have."""
 
+from shardkit.errors import CorruptDataError, InputError
 from shardkit.format.manifest import Manifest
 from shardkit.storage.store import MissingObjectError
-from shardkit.transfer.publish.leftovers import is_shard
 from shardkit.transfer.publish.location import Location
 
 _MAGIC = slice(257, 262)
@@ -14,6 +14,17 @@ def indexed_tars_beside(manifest: Manifest | None) -> set[str]:
     """Return the names of the user's own tars that a dataset uses in its folder."""
     tars = filter(None, (entry.tar for entry in manifest.shards)) if manifest else ()
     return {tar.name for tar in tars if not (tar.folder or tar.owned)}
+
+
+def is_shard(location: Location, name: str) -> bool:
+    """Whether a file that no manifest lists is a shard that shardkit wrote."""
+    from shardkit.shards.reader import ShardReader  # It loads NumPy, which an upload does without.
+
+    try:
+        ShardReader.open_alone(location.store, location.prefix + name)
+    except (CorruptDataError, InputError):
+        return False
+    return True
 
 
 def is_foreign_tar(location: Location, name: str) -> bool:

@@ -7,30 +7,19 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 
-from shardkit.errors import CorruptDataError, InputError
 from shardkit.format.manifest import PACK_JOURNAL_NAME
 from shardkit.format.publish_state import JOIN_INPUT_NAME, STAGED_NAME
 from shardkit.storage.store import FileStore
 from shardkit.transfer.parts import has_our_mark
 from shardkit.transfer.publish.changes import listed_names
 from shardkit.transfer.publish.fence import Fence
+from shardkit.transfer.publish.foreign_tars import indexed_tars_beside, is_shard
 from shardkit.transfer.publish.location import Location
 from shardkit.transfer.tasks import run_all
 
 # Of a pack, of an upload, and of a manifest.
 _PARTIAL_NAME = re.compile(r"\.((shard|layer)-.*|shardkit-.*\.shard|manifest\.json)\.partial")
 _PARTIAL_STATE_NAME = "..publish.json.partial"
-
-
-def is_shard(location: Location, name: str) -> bool:
-    """Whether a file that no manifest lists is a shard that shardkit wrote."""
-    from shardkit.shards.reader import ShardReader  # It loads NumPy, which an upload does without.
-
-    try:
-        ShardReader.open_alone(location.store, location.prefix + name)
-    except (CorruptDataError, InputError):
-        return False
-    return True
 
 
 class Leftovers:
@@ -46,8 +35,7 @@ class Leftovers:
         from shardkit.format.shard import SHARD_NAME
 
         names, current = self._location.names(), self._location.manifest()
-        shards = current.manifest.shards if current and current.manifest else ()
-        tars = (entry.tar.name for entry in shards if entry.tar and not entry.tar.folder)
+        tars = indexed_tars_beside(current.manifest if current else None)
         names = sorted(set(names).difference(kept, listed_names(current), tars))
         found = [
             name for name in names if STAGED_NAME.fullmatch(name) or _PARTIAL_NAME.fullmatch(name)
