@@ -12,12 +12,13 @@ from importlib import import_module
 
 import psutil
 
-from benchmarks.contenders import SHARDKIT
+from benchmarks.contenders import FIRST_RELEASE, SHARDKIT
 from benchmarks.frame import AtLeast, AtMost, Bench, Call, pick
 from benchmarks.remote import minio
 from benchmarks.samples import GIGABYTE, Samples, large, receipt, text
 
 TENTH = "shardkit, a tenth of the data"
+OLD_TENTH = f"{FIRST_RELEASE.name}, a tenth of the data"
 BOUND = AtMost(3 * 64 + 50)
 
 
@@ -28,7 +29,10 @@ def run(bench: Bench) -> None:
         samples = large(bench, GIGABYTE)
         with minio() as remote:
             url = remote.put(SHARDKIT.dataset(bench, samples))
-            calls = {"shardkit": remote.reaching(SHARDKIT.call(train, samples, url, 0.03, 5))}
+            calls = {
+                each.name: remote.reaching(each.call(train, samples, url, 0.03, 5))
+                for each in (SHARDKIT, FIRST_RELEASE)
+            }
             bench.report(work, "MB", pick(bench.measure(calls, runs=1), "memory"), BOUND)
 
 
@@ -46,7 +50,9 @@ def ten_times(bench: Bench, label: str, make, count: int, step_seconds: float) -
     found = bench.measure(calls(0))
     bench.report(f"{label}: reading", "samples/s", pick(found, "rate"), AtLeast(0.9, TENTH))
     bench.report(f"{label}: first batch", "ms", pick(found, "first"))
-    memory = pick(bench.measure(calls(step_seconds), runs=1), "memory")
+    tenth = sizes[TENTH], FIRST_RELEASE.dataset(bench, sizes[TENTH]), step_seconds, 1
+    with_release = {**calls(step_seconds), OLD_TENTH: FIRST_RELEASE.call(train, *tenth)}
+    memory = pick(bench.measure(with_release, runs=1), "memory")
     bench.report(f"{label}: a worker's memory", "MB", memory, BOUND, AtMost(1.1, TENTH))
 
 
