@@ -221,3 +221,13 @@ def test_the_order_is_that_of_a_view_of_the_same_samples(packed):
     shardkit.remove(packed, GONE)
     for options in ({}, {"shuffle_bytes": "9kB", "rank": 1, "world_size": 2}, {"shuffle": False}):
         assert list(shardkit.Stream(packed, **options)) == list(shardkit.Stream(view, **options))
+
+
+@pytest.mark.filterwarnings("ignore:.*repeat")
+def test_a_key_that_was_renamed_for_repeating_is_pointed_out(tmp_path):
+    with shardkit.Writer(tmp_path) as writer:
+        for key in ("a", "a", "b", "ab~2"):
+            writer.write({"__key__": key, "txt": key})
+    with pytest.warns(UserWarning, match="still has 'a~2'\\. "):
+        assert shardkit.remove(tmp_path, ["a"]).samples == 1
+    assert shardkit.Dataset(tmp_path).sample_keys() == ["a~2", "b", "ab~2"]

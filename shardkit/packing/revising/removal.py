@@ -1,5 +1,6 @@
 """`remove`: samples leave a dataset by a line in its manifest."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from shardkit.shards.catalog import Catalog
 from shardkit.sources.options import PackOptions
 from shardkit.storage.opening import StorageOptions, Url
 from shardkit.units import listed, plural
+
+_REPEAT_MARK = re.compile(r"~\d+\Z")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +38,8 @@ class _KeyHolders(NamedTuple):
     """Of the samples that are still there, ascending."""
     unknown: list[str]
     already_removed: list[str]
+    renamed: list[str]
+    """The keys, such as `a~2`, that stay and that a wanted one may have become when it repeated."""
 
 
 def remove(
@@ -78,6 +83,11 @@ def remove(
             raise
     if unknown := found.unknown:
         warn(f"The dataset never had {plural(len(unknown), 'key')}: {listed(unknown, 3)}.")
+    if found.renamed:
+        warn(
+            f"The dataset still has {listed(found.renamed)}. `pack` names a sample so when its key "
+            "repeats; if that is how they came about, remove them too."
+        )
     return Removed(
         reviser.store.url,
         len(found.positions),
@@ -100,7 +110,11 @@ def _find(catalog: Catalog, keys: Sequence[str], progress: Progress) -> _KeyHold
 
     def search(shard: int) -> dict[int, str]:
         own = enumerate(catalog.open(shard).keys(), int(catalog.starts[shard]))
-        found = {position: key for position, key in own if key in wanted}
+        found = {
+            position: key
+            for position, key in own
+            if key in wanted or ("~" in key and _REPEAT_MARK.sub("", key) in wanted)
+        }
         progress.advance(1)
         return found
 
@@ -108,10 +122,11 @@ def _find(catalog: Catalog, keys: Sequence[str], progress: Progress) -> _KeyHold
     with catalog.pool() as pool:
         searched = pool.map(search, range(len(catalog) if keys else 0))
         holders = {position: key for found in searched for position, key in found.items()}
-    live = {position: key for position, key in holders.items() if position not in removed}
+    kept = {position: key for position, key in holders.items() if position not in removed}
+    live = {position: key for position, key in kept.items() if key in wanted}
     stored, present = set(holders.values()), set(live.values())
     purged = set(catalog.manifest.purged_keys)
-    found = _KeyHolders(list(live), [], [])
+    found = _KeyHolders(list(live), [], [], sorted(set(kept.values()) - wanted))
     for key in keys:
         if key not in present:
             is_known = key in stored or key_digest(key) in purged
