@@ -1,8 +1,8 @@
 """What each stage costs alone. In a real run they overlap, and their clocks inflate each other."""
 
+import pickle
 import time
 from collections.abc import Callable, Iterator, Sequence
-from copy import deepcopy
 from statistics import median
 from typing import Any, NamedTuple, cast
 
@@ -123,11 +123,12 @@ def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
 
 class _Copies(IterableDataset[Any]):
     def __init__(self, batch: Any) -> None:
-        self._batch = batch
+        # A worker that is not forked would get a descriptor for each tensor, and takes only 256.
+        self._pickled = pickle.dumps(batch)
 
     def __iter__(self) -> Iterator[Any]:
         # Copied beforehand: a tensor that has been sent once is in shared memory already.
-        copies = [deepcopy(self._batch) for _ in range(5)]
+        copies = [pickle.loads(self._pickled) for _ in range(5)]
         return map(for_hand_over, copies)
 
 
