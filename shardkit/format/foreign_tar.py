@@ -6,6 +6,7 @@ Indexing and reading go through the same functions, so they cannot disagree abou
 import re
 import zlib
 from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -25,8 +26,10 @@ _FILES, _WITHOUT_DATA, _FOLDER = b"0\x007", b"123456", ord("5")
 _PAX, _GLOBAL_PAX, _LONG_NAME, _SPARSE = b"xX", ord("g"), ord("L"), ord("S")
 _EXTENSIONS = b"xXgLK"
 _MOST_EXTENSION_BYTES = 16 * MiB
-_ADLER_MODULUS = 65521
+_BLANKS = 8 * ord(" ")
+"""What the place of a header's checksum counts as in that checksum."""
 
+_TELLING_RECORD = re.compile(rb" (?:path=|size=|GNU\.sparse\.)")
 _METADATA = re.compile(r"__[^/]*__($|/)")
 _KEY_AND_FIELD = re.compile(r"((?:.*/|)[^.]+)[.]([^/]*)$")
 
@@ -47,11 +50,17 @@ class TarMember(NamedTuple):
 
     def key_and_field(self) -> tuple[str, str] | None:
         """Return None for a member that is no part of any sample."""
-        name = self.name
-        if self.kind not in _FILES or _METADATA.match(name):
+        name, kind, _, _ = self
+        if kind not in _FILES or (name.startswith("__") and _METADATA.match(name)):
             return None
+        last_part = name.rfind("/") + 1
+        if (dot := name.find(".", last_part)) > last_part and "\n" not in name:
+            return name[:dot], name[dot + 1 :].lower()  # What the pattern gives, but sooner.
         match = _KEY_AND_FIELD.match(name)
         return (match[1], match[2].lower()) if match else None
+
+
+_new_member: Callable[[tuple[Any, ...]], TarMember] = partial(tuple.__new__, TarMember)
 
 
 def read_member(data: memoryview, at: int, check: bool = False) -> TarMember | None:
@@ -63,22 +72,21 @@ def read_member(data: memoryview, at: int, check: bool = False) -> TarMember | N
     while (head := data[at : at + RECORD].tobytes()) != _END:
         if len(head) < RECORD:
             raise CutHeaderError
-        if check and not _has_right_checksum(head):
-            raise ValueError("no tar header is there")
-        kind, start, size = head[156], at + RECORD, _number(head[124:136])
+        kind, start = head[156], at + RECORD
         if kind not in _EXTENSIONS:
+            size = _size(head, check)
             if kind == _SPARSE:
                 raise ValueError("it is a sparse file")
             size = 0 if kind in _WITHOUT_DATA else size if long_size is None else long_size
             text = (name or _short_name(head)).decode(errors="surrogateescape")
-            return TarMember(text, kind, start, start + size)
-        if size > _MOST_EXTENSION_BYTES:
+            return _new_member((text, kind, start, start + size))
+        if (size := _extension_size(head, check)) > _MOST_EXTENSION_BYTES:
             raise ValueError("its header is too long")
         if len(body := data[start : start + size].tobytes()) < size:
             raise CutHeaderError
         if kind == _LONG_NAME:
             name = name or body.partition(b"\0")[0]
-        elif b" path=" in body or b" size=" in body or b" GNU.sparse." in body:
+        elif _TELLING_RECORD.search(body):
             records = _pax_records(body) if kind in _PAX or kind == _GLOBAL_PAX else {}
             if any(key.startswith(b"GNU.sparse.") for key in records):
                 raise ValueError("it is a sparse file")
@@ -95,6 +103,20 @@ def _short_name(head: bytes) -> bytes:
     return head[345:500].partition(b"\0")[0] + b"/" + name if head[345] else name
 
 
+def _size(head: bytes, check: bool) -> int:
+    if check:
+        # The low half of Adler-32 is one more than the sum of the bytes, and quicker than `sum`.
+        total = (zlib.adler32(head) & 0xFFFF) - 1 - sum(stated := head[148:156]) + _BLANKS
+        if stated != b"%06o\0 " % total and not _has_right_checksum(head):
+            raise ValueError("no tar header is there")
+    digits = head[124:135]
+    return int(digits, 8) if digits.isdigit() and not head[135] else _number(head[124:136])
+
+
+# Python's `tarfile` puts much the same PAX header before every file.
+_extension_size = lru_cache(maxsize=64)(_size)
+
+
 def _number(digits: bytes) -> int:
     if digits[0] == 0x80:  # GNU's form for 8 GiB and more.
         return int.from_bytes(digits[1:], "big")
@@ -107,10 +129,8 @@ def _has_right_checksum(head: bytes) -> bool:
     except ValueError:
         return False
     blanked = head[:148] + b" " * 8 + head[156:]
-    # The low half of Adler-32 is one more than the sum of the bytes, and far quicker than `sum`.
-    if (zlib.adler32(blanked) & 0xFFFF) == (stated + 1) % _ADLER_MODULUS:
-        return True
-    return stated == sum(memoryview(blanked).cast("b"))  # Some old tars sum signed bytes.
+    # Some old tars sum signed bytes.
+    return stated == sum(blanked) or stated == sum(memoryview(blanked).cast("b"))
 
 
 def _pax_records(body: bytes) -> dict[bytes, bytes]:

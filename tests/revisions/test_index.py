@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 import shutil
 import subprocess
 import tarfile
@@ -11,8 +12,11 @@ import warnings
 import numpy as np
 import pytest
 import webdataset
+from hypothesis import given
+from hypothesis import strategies as st
 
 import shardkit
+from shardkit.format.foreign_tar import TarMember
 from tests.support.command import run
 from tests.support.foreign_tars import numbered_tars, webdataset_samples, write_tar
 from tests.support.numbered import flip_bit, numbered, numbers_of, payload
@@ -269,3 +273,16 @@ def test_rows_of_tokens_and_chosen_fields(tmp_path):
     tokens = np.concatenate([row["tokens.npy"] for row in rows]).tolist()
     assert tokens == [n for n in range(1, 9) for _ in range(n)]
     assert list(shardkit.Dataset(tmp_path / "out", fields=["x"])[0]) == ["__key__", "x"]
+
+
+@given(st.text("a./_\n", max_size=9))
+def test_any_name_splits_as_in_webdataset(name):
+    key, field = webdataset.tariterators.base_plus_ext(name)
+    is_skipped = key is None or re.match(r"__[^/]*__($|/)", name)
+    assert TarMember(name, ord("0"), 0, 0).key_and_field() == (None if is_skipped else (key, field))
+
+
+def test_a_sample_that_is_larger_than_all_that_is_read_at_once(tmp_path):
+    sizes = [10, 11_000_000, 10, 3_000_000, 900_000]
+    path = write_tar(tmp_path / "a.tar", [(f"{n}.bin", payload(n, z)) for n, z in enumerate(sizes)])
+    assert reads_as_webdataset([path], tmp_path / "out")

@@ -19,6 +19,7 @@ from shardkit.format.names import is_field
 from shardkit.format.shard import ShardEncoder
 from shardkit.format.span import Span
 from shardkit.format.tar import RECORD
+from shardkit.memory import ThreadBuffer
 from shardkit.packing.shards import PackedShard
 from shardkit.sources.classes import CLASS_FIELD, class_number
 from shardkit.sources.compressed import compression_of
@@ -29,7 +30,10 @@ from shardkit.units import MiB, format_size, plural
 _BLOCK_BYTES = MiB
 # A request has latency to spread, and a disk's chunk should stay in the processor's cache.
 _REMOTE_CHUNK_BYTES, _LOCAL_CHUNK_BYTES = 8 * MiB, 2 * MiB
+_SPARE_BYTES = 6 * MiB
 _REPACK = "`shardkit pack` takes such a tar, and writes shards of its own."
+
+_memory = ThreadBuffer()
 
 
 class TarTask(NamedTuple):
@@ -64,10 +68,10 @@ class _TarBuffer:
         self._stored: Any = stored
         self._url, self._advance = file.url, advance
         self._chunk_bytes = _REMOTE_CHUNK_BYTES if file.store.remote else _LOCAL_CHUNK_BYTES
-        self._memory = memoryview(bytearray(min(file.size(), 2 * self._chunk_bytes)))
+        self._memory, self._start = _memory.get(self._chunk_bytes + _SPARE_BYTES), 0
         self.size, self.sha256 = file.size(), hashlib.sha256()
         self.offset = 0
-        """Where `data` starts in the tar."""
+        """Where `data` starts in the tar, as `_start` says of the memory."""
         self.data = self._memory[:0]
 
     @property
@@ -89,10 +93,12 @@ class _TarBuffer:
             len(self.data),
             min(self.left, max(count, len(self.data) + self._chunk_bytes)),
         )
-        if wanted > len(self._memory):
-            self._memory = memoryview(bytearray(wanted + wanted // 4))
-        self._memory[:held] = self.data
-        self.data, new = self._memory[:wanted], self._memory[held:wanted]
+        if self._start + wanted > len(self._memory):
+            if wanted > len(self._memory):
+                self._memory = memoryview(bytearray(wanted + wanted // 4))
+            self._memory[:held], self._start = self.data, 0
+        self.data = self._memory[self._start : self._start + wanted]
+        new = self.data[held:]
         if self._stored.readinto(new) < len(new):
             raise InputError(f"{self._url} shrank while it was being read.")
         self.sha256.update(new)
@@ -100,6 +106,7 @@ class _TarBuffer:
 
     def drop(self, count: int) -> None:
         self.offset, self.data = self.offset + count, self.data[count:]
+        self._start += count
 
 
 class _TarScan:
