@@ -1,7 +1,7 @@
 """Using WebDataset's tars where they lie.
 
 The tars are those that webdataset's `ShardWriter` wrote, of 64 MB each, in the page cache or on
-MinIO. The limit for `index` reads them and takes their SHA-256, a tar on each core. Streams are
+MinIO. The limit for `index` reads them and takes their SHA-256, on as many threads. Streams are
 measured as for a local disk and for S3. shardkit checks every byte, and webdataset none.
 """
 
@@ -79,6 +79,6 @@ def read_and_hash(folder: str) -> float:
             return file.tell()
 
     began = time.perf_counter()
-    with ThreadPoolExecutor(usable_cores()) as pool:
+    with ThreadPoolExecutor(2 * usable_cores()) as pool:
         size = sum(pool.map(digest, Path(folder).glob("*.tar")))
     return size / 1e6 / (time.perf_counter() - began)

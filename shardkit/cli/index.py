@@ -23,7 +23,7 @@ _EXAMPLES = examples(
 @click.argument("dest")
 @click.option("--append", is_flag=True, help="Add the tars that the dataset in DEST lacks.")
 @click.option("--overwrite", is_flag=True, help="Replace the dataset in DEST.")
-@click.option("--workers", metavar="N", type=int, help="Tars read at once. By default, one a core.")
+@click.option("--workers", metavar="N", type=int, help="Tars read at once. By default, two a core.")
 @click.option("--scheduler", metavar="ADDRESS", help="Read them on this Dask cluster.")
 @options.storage
 @options.as_json

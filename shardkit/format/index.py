@@ -4,7 +4,7 @@ Keys, tags and file names are one frame and one value for each block. A block's 
 is thus made beside the block, in parallel, and a shard's size is known before it is closed.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -70,6 +70,11 @@ class BlockTable(Sequence[BlockEntry]):
 
 def encode_value(value: object) -> bytes:
     return frames.compress(msgpack.packb(value, unicode_errors="surrogateescape"), _LEVEL)[0]
+
+
+def encode_values(values: Iterable[object]) -> bytes:
+    pack = msgpack.Packer(unicode_errors="surrogateescape").pack
+    return frames.compress(b"".join(map(pack, values)), _LEVEL)[0]
 
 
 def encode_keys(keys: Keys) -> bytes:

@@ -282,7 +282,7 @@ def test_any_name_splits_as_in_webdataset(name):
     assert TarMember(name, ord("0"), 0, 0).key_and_field() == (None if is_skipped else (key, field))
 
 
-def test_a_sample_that_is_larger_than_all_that_is_read_at_once(tmp_path):
-    sizes = [10, 11_000_000, 10, 3_000_000, 900_000]
+def test_a_long_tar_with_samples_of_all_sizes(tmp_path):
+    sizes = [10, 11_000_000, 10, *[10] * 2500, *[1_050_000] * 64, 900_000]
     path = write_tar(tmp_path / "a.tar", [(f"{n}.bin", payload(n, z)) for n, z in enumerate(sizes)])
     assert reads_as_webdataset([path], tmp_path / "out")

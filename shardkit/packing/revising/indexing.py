@@ -234,7 +234,8 @@ def _index_all(
             journal.append(step)
 
     is_remote = tasks[0].file.store.remote or output.store.remote
-    threads = max(options.threads, _REMOTE_THREADS * (is_remote and options.workers is None))
+    # Two a core, so that one computes while the other waits for the disk.
+    threads = options.workers or max(2 * options.threads, _REMOTE_THREADS * is_remote)
     try:
         with InputSnapshot() as snapshot, ExitStack() as stack:
             snapshot.add(task.file for task in tasks)

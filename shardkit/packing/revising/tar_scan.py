@@ -4,15 +4,17 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 from typing import Any, BinaryIO, NamedTuple
 
+from xxhash import xxh3_64_intdigest
+
 from shardkit.errors import InputError
-from shardkit.format import index, places
-from shardkit.format.block import RawBlock, store_block
+from shardkit.format import index, lengths, places
+from shardkit.format.block import StoredBlock
 from shardkit.format.entries import TarEntry
 from shardkit.format.foreign_tar import CutHeaderError, FieldSpans, TarMember, read_member
 from shardkit.format.frames import MAX_FRAME_BYTES
-from shardkit.format.lengths import array_lengths, is_npy
 from shardkit.format.limits import MAX_BLOCK_BYTES, MAX_SECTION_BYTES
 from shardkit.format.manifest import SAMPLES_LAYOUT
 from shardkit.format.names import is_field
@@ -30,6 +32,7 @@ from shardkit.units import MiB, format_size, plural
 _BLOCK_BYTES = MiB
 # A request has latency to spread, and a disk's chunk should stay in the processor's cache.
 _REMOTE_CHUNK_BYTES, _LOCAL_CHUNK_BYTES = 8 * MiB, 2 * MiB
+_BLOCKS_A_FRAME = 64
 _SPARE_BYTES = 6 * MiB
 _REPACK = "`shardkit pack` takes such a tar, and writes shards of its own."
 
@@ -49,6 +52,15 @@ class TarIndex(NamedTuple):
     """None for a tar that holds no sample."""
     data: bytes
     warnings: Sequence[str]
+
+
+class _ClosedBlock(NamedTuple):
+    stored: Span
+    samples: int
+    checksum: int
+    lengths: dict[str, lengths.Lengths]
+    values: dict[str, object]
+    """What it adds to each section of the index."""
 
 
 def scan_tar(task: TarTask, advance: Callable[[int], None] = lambda _: None) -> TarIndex:
@@ -121,7 +133,10 @@ class _TarScan:
         self._seen: dict[str, tuple[str, ...]] = {}
         """The fields of the first sample that had each key."""
         self._shapes: dict[tuple[str, ...], tuple[str, ...]] = {}
-        self._fields: Counter[str] = Counter()
+        """One tuple for all the samples that have the same fields."""
+        self._counts: Counter[tuple[str, ...]] = Counter()
+        self._names: set[str] = set()
+        self._closed: list[_ClosedBlock] = []
         self._key_bytes = 0
         self._has_classes = False
         self._repeated: list[str] = []
@@ -133,10 +148,13 @@ class _TarScan:
         if not self._samples:
             return TarIndex(None, b"", [f"Left out {self._url}, which holds no sample."])
         self._close_block(self._buffer.left)
-        task, buffer = self._task, self._buffer
+        self._encode_closed()
+        task, buffer, fields = self._task, self._buffer, Counter[str]()
+        for shape, count in self._counts.items():
+            fields.update(dict.fromkeys(shape, count))
         tar = TarEntry(task.folder, task.name, buffer.size, buffer.sha256.hexdigest())
         entry = replace(self._encoder.finish(task.index_name), tar=tar)
-        shard = PackedShard(entry, dict(self._fields), [CLASS_FIELD] * self._has_classes, 0, None)
+        shard = PackedShard(entry, dict(fields), [CLASS_FIELD] * self._has_classes, 0, None)
         return TarIndex(shard, bytes(self._index), self._all_warnings())
 
     def _read_members(self) -> int:
@@ -198,35 +216,50 @@ class _TarScan:
 
     def _close_block(self, size: int) -> None:
         raw, samples = self._buffer.data[:size], self._samples
-        keys, names = [key for key, _ in samples], self._check_samples()
-        arrays = list(filter(is_npy, names))
-        contents = (
-            {name: raw[slice(*fields[name])] for name in arrays if name in fields}
-            for _, fields in samples
-        )
-        lengths = array_lengths(list(contents), arrays) if arrays else {}
-        spans = (
-            [fields.get(CLASS_FIELD, (0, 0)) for _, fields in samples]
-            if CLASS_FIELD in names
-            else []
-        )
-        classes = [class_number(raw[start:stop]) for start, stop in spans]
-        tags = {CLASS_FIELD: classes} if classes.count(None) < len(classes) else {}
-        block = store_block(RawBlock(raw, keys, tags, lengths=lengths), None)  # type: ignore[arg-type]
+        self._check_samples()
+        values: dict[str, object] = {index.KEYS: [key for key, _ in samples], index.TAGS: {}}
+        if CLASS_FIELD in self._names:
+            spans = [fields.get(CLASS_FIELD, (0, 0)) for _, fields in samples]
+            classes = [class_number(raw[start:stop]) for start, stop in spans]
+            if classes.count(None) < len(classes):
+                values[index.TAGS], self._has_classes = {CLASS_FIELD: classes}, True
         if len(samples) * places.LEAST_MEAN_BYTES <= size <= MAX_FRAME_BYTES:
-            found = [(key, places.plain_places(raw, fields)) for key, fields in samples]
-            block = replace(block, index={**block.index, index.PLACES: index.encode_value(found)})
-        self._encoder.describe(block, Span(self._buffer.offset, size))
-        self._has_classes |= bool(tags)
+            values[index.PLACES] = [(key, places.plain_places(raw, own)) for key, own in samples]
+        if found := self._lengths(raw):
+            values[index.LENGTHS] = lengths.to_value(found)
+        stored = Span(self._buffer.offset, size)
+        self._closed.append(
+            _ClosedBlock(stored, len(samples), xxh3_64_intdigest(raw), found, values)
+        )
+        if len(self._closed) >= _BLOCKS_A_FRAME:
+            self._encode_closed()
         self._buffer.drop(size)
         self._samples = []
 
-    def _check_samples(self) -> set[str]:
-        """Count the open block's fields, and return their names."""
-        shapes: Counter[tuple[str, ...]] = Counter()
+    def _lengths(self, raw: memoryview) -> dict[str, lengths.Lengths]:
+        if not (arrays := list(filter(lengths.is_npy, self._names))):
+            return {}
+        contents = [
+            {name: raw[slice(*fields[name])] for name in arrays if name in fields}
+            for _, fields in self._samples
+        ]
+        return lengths.array_lengths(contents, arrays)
+
+    def _encode_closed(self) -> None:
+        """The first block brings the values of all, since a zstd frame each would cost far more."""
+        closed, self._closed = self._closed, []
+        names = sorted({index.FILES}.union(*(block.values for block in closed)))
+        pieces = {n: index.encode_values(block.values.get(n) for block in closed) for n in names}
+        for stored, samples, checksum, found, _ in closed:
+            block = StoredBlock(b"", (), stored.size, samples, checksum, checksum, pieces, found)
+            self._encoder.describe(block, stored)
+            pieces = dict.fromkeys(names, b"")
+
+    def _check_samples(self) -> None:
+        """Count the open block's samples by their fields, and refuse what cannot be indexed."""
         for key, fields in self._samples:
-            shape = self._shapes.setdefault(shape := tuple(fields), shape)
-            shapes[shape] += 1
+            shape = self._shapes.get(shape := tuple(fields)) or self._new_shape(shape)
+            self._counts[shape] += 1
             if (earlier := self._seen.get(key)) is None:
                 self._seen[key] = shape
             elif fields.keys().isdisjoint(earlier):
@@ -239,12 +272,12 @@ class _TarScan:
             self._key_bytes += len(key.encode(errors="surrogateescape")) + 5
         if self._key_bytes > MAX_SECTION_BYTES:
             raise InputError(f"{self._url} has too many samples for one index. {_REPACK}")
-        for shape, count in shapes.items():
-            for field in shape:
-                if not is_field(field):
-                    raise InputError(f"{self._url}: {field!r} cannot be a field. {_REPACK}")
-                self._fields[field] += count
-        return {field for shape in shapes for field in shape}
+
+    def _new_shape(self, shape: tuple[str, ...]) -> tuple[str, ...]:
+        for field in filterfalse(is_field, shape):
+            raise InputError(f"{self._url}: {field!r} cannot be a field. {_REPACK}")
+        self._names.update(shape)
+        return self._shapes.setdefault(shape, shape)
 
     def _all_warnings(self) -> list[str]:
         warnings = list(self._warnings)
