@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from shardkit.errors import CorruptDataError
 from shardkit.format.rows_schema import KEY
 from shardkit.format.samples import Sample
-from shardkit.format.samples_layout import Fields, SamplesLayout, SampleTuple, as_dicts
+from shardkit.format.samples_layout import Fields, SamplesLayout, SampleTuple, as_dict
 from shardkit.format.tar import RECORD
 from shardkit.units import MiB
 
@@ -186,4 +186,4 @@ class ForeignLayout(SamplesLayout):
 
     def keep(self, raw: memoryview, count: int) -> tuple[Callable[[int], Sample], int]:
         tuples = decode_foreign(raw, count, self.fields)
-        return lambda at: as_dicts([tuples[at]])[0], len(raw)
+        return lambda at: as_dict(tuples[at]), len(raw)

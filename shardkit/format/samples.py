@@ -12,7 +12,7 @@ from shardkit.format.index import FileNames, Tag
 from shardkit.format.lengths import array_lengths
 from shardkit.format.limits import MAX_NAME_BYTES, MAX_SAMPLE_BYTES
 from shardkit.format.names import check_field, escape_key, escape_keys
-from shardkit.format.tiles import LABELS, is_tile, squeeze_labels
+from shardkit.format.tiles import LABELS, compress_labels, is_tile
 
 Sample = dict[str, Any]
 """What readers return: `__key__` and the fields."""
@@ -88,4 +88,4 @@ def encode_samples(records: Sequence[Record]) -> RawBlock:
 
 def _tile_labels(record: Record) -> bytes | None:
     labels = record.fields.get(LABELS)
-    return squeeze_labels(labels) if labels and is_tile(record.tags) else None
+    return compress_labels(labels) if labels and is_tile(record.tags) else None

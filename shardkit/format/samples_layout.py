@@ -89,9 +89,9 @@ class SamplesLayout:
         if alike := _small_and_alike(raw, count, self.fields):
             block, spans = pack_block(raw, alike)
             size = int(alike.sizes.sum()) + count * _PACKING_BYTES
-            return lambda at: as_dicts([cut_one(block, spans[at])])[0], size
+            return lambda at: as_dict(cut_one(block, spans[at])), size
         tuples = decode_tuples(raw, count, self.fields)
-        return lambda at: as_dicts([tuples[at]])[0], len(raw)
+        return lambda at: as_dict(tuples[at]), len(raw)
 
     def _of_tuples(self, tuples: Sequence[SampleTuple]) -> list[NDArray[Any]]:
         return [np.fromiter(tuples, object, len(tuples)), np.zeros(len(tuples), SPANS)]
@@ -121,6 +121,10 @@ def _merging(
     places = {name: at for at, name in enumerate(old)}
     places |= {name: at for at, name in enumerate(new, len(old) + 1)}
     return itemgetter(*places.values(), -1), tuple(places)
+
+
+def as_dict(sample: SampleTuple) -> Sample:
+    return dict(zip(sample[-1], sample, strict=False))
 
 
 def as_dicts(tuples: Sequence[SampleTuple]) -> list[Sample]:

@@ -34,17 +34,17 @@ def scene_facts(source: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [shared | scene for scene in source.get("scenes", ())]
 
 
-def squeeze_labels(data: bytes) -> bytes:
-    """Return a field `label.npy` as the index keeps it, and as a plan does."""
+def compress_labels(data: bytes) -> bytes:
+    """Return a tile's `label.npy` as the index stores it."""
     return frames.compress(data, _LEVEL)[0]
 
 
-def expand_labels(squeezed: bytes) -> NDArray[Any]:
-    return array_in(frames.decompress(memoryview(squeezed), MAX_SAMPLE_BYTES))
+def decompress_labels(compressed: bytes) -> NDArray[Any]:
+    return array_in(frames.decompress(memoryview(compressed), MAX_SAMPLE_BYTES))
 
 
 def decode_labels(section: memoryview, blocks: BlockTable) -> list[bytes | None]:
-    """Return the squeezed labels of every sample of the shard."""
+    """Return the compressed labels of every sample of the shard."""
     values = index.decode_values(section)
     values += [None] * (len(blocks) - len(values))
     labels: list[bytes | None] = []

@@ -110,9 +110,8 @@ def _shape_and_kind(values: Any) -> Hashable:
     """Integers and floats are not joined, since large ones would not keep their values."""
     if not isinstance(values, np.ndarray):
         return None
-    return values.shape[1:], "u8" if values.dtype == np.uint64 else values.dtype.kind.replace(
-        "u", "i"
-    )
+    kind = "uint64" if values.dtype == np.uint64 else values.dtype.kind.replace("u", "i")
+    return values.shape[1:], kind
 
 
 class SourceComparison:
@@ -123,14 +122,7 @@ class SourceComparison:
         self._irregular: set[object] = set()
 
     def check(self, samples: Sequence[Any], sources: Sequence[str], batch: Any) -> None:
-        columns = (
-            batch.values()
-            if isinstance(batch, dict)
-            else batch
-            if type(batch) is tuple
-            else [batch]
-        )
-        if all(map(_is_regular, columns)):
+        if all(map(_is_regular, _fields(batch).values())):
             return
         fields = list(map(_fields, samples))
         for name in {name for each in fields for name in each} - self._irregular - {NULL}:

@@ -15,7 +15,7 @@ from shardkit.format.index import MALFORMED
 from shardkit.format.places import SamplePlaces
 from shardkit.format.rows_schema import KEY
 from shardkit.format.samples import Sample
-from shardkit.format.samples_layout import Fields, SampleTuple, as_dicts, decode_tuples
+from shardkit.format.samples_layout import Fields, SampleTuple, as_dict, decode_tuples
 from shardkit.format.span import Span
 from shardkit.shards.catalog import Catalog
 from shardkit.shards.counters import Counters
@@ -56,7 +56,7 @@ class PlacedBlock:
 
     def sample(self, local: LocalBlock | None, at: int) -> Sample:
         local = local or self.shard.ranges.locate(self.shard.blocks, self.number)
-        return as_dicts([self.read(local, at) if local else self._read_with_its_block(at)])[0]
+        return as_dict(self.read(local, at) if local else self._read_with_its_block(at))
 
     def read(self, local: LocalBlock, at: int) -> SampleTuple:
         """Read a sample from a file of this machine."""

@@ -115,7 +115,7 @@ class ShardReader:
         return self.section(index.SCHEMA, decode_totals)
 
     def labels(self) -> list[bytes | None]:
-        """Return the squeezed labels of each sample that is a labelled tile."""
+        """Return the compressed labels of each sample that is a labelled tile."""
         if index.TILE_LABELS not in self.footer.sections:
             return [None] * int(self.blocks.starts[-1])
         return self.section(index.TILE_LABELS, decode_labels)

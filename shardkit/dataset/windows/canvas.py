@@ -44,7 +44,7 @@ class Canvas:
     __slots__ = ("_bottom", "_is_blank", "_right", "arrays", "form", "left", "scene", "top")
 
     def __init__(self, scene: TiledScene, top: int, left: int, bottom: int, right: int) -> None:
-        """These lie inside the scene. Padding moves `top` and `left` beyond it."""
+        """The bounds lie inside the scene, until `pad` moves `top` and `left` beyond it."""
         self.scene, self.arrays = scene, Arrays()
         self.top, self.left, self._bottom, self._right = top, left, bottom, right
         self.form: Form = ()

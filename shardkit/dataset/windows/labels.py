@@ -1,4 +1,4 @@
-"""The labels of tiles, read without their pixels and kept squeezed."""
+"""The labels of tiles, read without their pixels and kept compressed."""
 
 from typing import Any
 
@@ -10,12 +10,14 @@ from shardkit.dataset.fetching import FetchContext, Positions
 from shardkit.dataset.revised import samples_of
 from shardkit.dataset.view import View
 from shardkit.errors import InputError
-from shardkit.format.tiles import LABELS, expand_labels, squeeze_labels
+from shardkit.format.tiles import LABELS, compress_labels, decompress_labels
 
 _FETCHED_AT_ONCE = 64
 
 
 class TileLabels:
+    """From the indexes, or from the tiles themselves where an index has no current copy."""
+
     def __init__(self, view: View) -> None:
         catalog, self._url = view.catalog, view.url
         if LABELS not in catalog.manifest.fields:
@@ -28,17 +30,17 @@ class TileLabels:
         found = np.full(len(positions), None)
         if not any(LABELS in layer.contents.names for layer in catalog.manifest.layers):
             found = view.collect(lambda shard: np.array(catalog.open(shard).labels(), object))
-        self._squeezed: dict[int, bytes] = dict(zip(positions.tolist(), found, strict=True))
+        self._compressed: dict[int, bytes] = dict(zip(positions.tolist(), found, strict=True))
         self._fetch(view, positions[np.equal(found, np.array(None))])
 
     def digest(self, positions: Positions) -> bytes:
-        """Of the labels themselves, since another zstd may squeeze them differently."""
-        tiles = (expand_labels(self._squeezed[position]) for position in positions.tolist())
+        """Hash the uncompressed labels, since another zstd may compress them differently."""
+        tiles = (decompress_labels(self._compressed[position]) for position in positions.tolist())
         return b"".join(xxh3_64_digest(labels.tobytes()) for labels in tiles)
 
     def of_tile(self, position: int, shape: tuple[int, int]) -> NDArray[Any]:
         try:
-            labels = expand_labels(self._squeezed[position])
+            labels = decompress_labels(self._compressed[position])
         except ValueError as error:
             raise InputError(f"A tile of {self._url} has no array as {LABELS}: {error}") from None
         if labels.shape != shape or labels.dtype.kind not in "biuf":
@@ -60,4 +62,4 @@ class TileLabels:
                             f"The tile {sample['__key__']!r} of {view.url} has no labels. Choose "
                             "the labelled scenes with `subset` first."
                         )
-                    self._squeezed[position] = squeeze_labels(sample[LABELS])
+                    self._compressed[position] = compress_labels(sample[LABELS])

@@ -1,4 +1,4 @@
-"""Windows as a buffer holds them, which is as places on canvases, and as a model takes them."""
+"""A buffer holds windows as places on canvases. They are cut out only as they are handed out."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -29,10 +29,10 @@ class WindowLayout:
         return [f"{s}/{row}_{col}" for s, row, col in zip(scenes, rows, columns, strict=True)]
 
     def samples(self, columns: Columns) -> list[Sample]:
-        facts = self._facts(columns)
-        values = [each if isinstance(each, list) else each.tolist() for each in facts.values()]
+        metadata = self._metadata(columns)
+        values = [each if isinstance(each, list) else each.tolist() for each in metadata.values()]
         return [
-            dict(zip(facts, own, strict=True))
+            dict(zip(metadata, own, strict=True))
             | {name: pixels[part].copy() for name, pixels in canvas.arrays.items()}
             for canvas, part, *own in zip(columns[0], self._parts(columns), *values, strict=True)
         ]
@@ -42,19 +42,19 @@ class WindowLayout:
         forms = {canvas.form for canvas in set(canvases)}
         if len(forms) > 1:
             return None
-        batch, parts = self._facts(columns), self._parts(columns)
+        batch, parts = self._metadata(columns), self._parts(columns)
         for name, dtype, bands in forms.pop():
             stacked = batch[name] = np.empty((len(parts), self._size, self._size, *bands), dtype)
             for slot, (canvas, part) in enumerate(zip(canvases, parts, strict=True)):
                 stacked[slot] = canvas.arrays[name][part]
         return batch
 
-    def _facts(self, columns: Columns) -> dict[str, Any]:
+    def _metadata(self, columns: Columns) -> dict[str, Any]:
         canvases, positions, rows, lefts, classes = columns
         scenes = [canvas.scene.name for canvas in canvases.tolist()]
         keys = self.keys(scenes, positions.tolist(), rows.tolist(), lefts.tolist())
-        facts = {"__key__": keys, "scene": scenes, "row": rows.copy(), "col": lefts.copy()}
-        return {**facts, "cls": classes.copy()} if self._at == "labels" else facts
+        fields = {"__key__": keys, "scene": scenes, "row": rows.copy(), "col": lefts.copy()}
+        return {**fields, "cls": classes.copy()} if self._at == "labels" else fields
 
     def _parts(self, columns: Columns) -> list[tuple[slice, slice]]:
         size, places = self._size, (columns[n].tolist() for n in (0, 2, 3))

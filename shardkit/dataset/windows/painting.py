@@ -58,15 +58,13 @@ class Painting:
             canvas.paste(tile, place)
 
     def finish(self) -> None:
+        """Pad the canvases whose windows reach beyond the scene."""
         for canvas, bounds in self._overhanging:
             canvas.pad(*bounds, self._options)
 
     def _plan_cell(self, scene: TiledScene, slots: Numbers) -> None:
-        rows, columns, size = (
-            self._located.rows[slots],
-            self._located.columns[slots],
-            self._options.size,
-        )
+        rows, columns = self._located.rows[slots], self._located.columns[slots]
+        size = self._options.size
         read = scene.pixels_read(rows, columns, self._options)
         shown = Boxes(rows, columns, rows + size, columns + size)
         top, left, bottom, right = read.bounds()
@@ -100,6 +98,7 @@ class Painting:
         yield from started
 
     def _lose(self, position: int) -> None:
+        """Mark the windows that show any pixel of this tile as lost."""
         for canvas, (top, left, height, width) in self.uses[position]:
             slots = self._slots[canvas]
             rows, columns = self._located.rows[slots], self._located.columns[slots]

@@ -10,11 +10,11 @@ from shardkit.dataset.fetching import split_sorted
 from shardkit.dataset.windows.geometry import Mask, Numbers
 from shardkit.dataset.windows.labels import TileLabels
 from shardkit.dataset.windows.options import WindowOptions
-from shardkit.dataset.windows.scenes import TiledScene
+from shardkit.dataset.windows.scenes import MISSING, TiledScene
 
 
 class LocatedWindows(NamedTuple):
-    """Some windows: for each, its scene, its cell, its top left pixel, and its centre's facts."""
+    """For each window: its scene, its cell, its top left pixel, and its centre's tile and label."""
 
     scenes: Numbers
     cells: Numbers
@@ -58,6 +58,7 @@ class WindowPlaces:
                     )
                     counts.append(count)
         self._tiles = np.array(tiles, np.int64).reshape(-1, 5)
+        """For each tile that has places: its scene, its cell's row and column, and its own."""
         self._tile_starts = np.cumsum([0, *counts])
         opens_cell = np.diff(self._tiles[:, :3], axis=0, prepend=-1).any(axis=1)
         self._cell_of_tile = opens_cell.cumsum() - 1
@@ -70,7 +71,7 @@ class WindowPlaces:
         return int(self._tile_starts[-1])
 
     def locate(self, numbers: Numbers) -> LocatedWindows:
-        facts = np.empty((5, len(numbers)), np.int64)
+        scenes, cells, rows, columns, tiles = np.empty((5, len(numbers)), np.int64)
         classes = np.zeros(len(numbers), self.class_type)
         order = numbers.argsort()
         for tile, part in split_sorted(numbers[order], self._tile_starts):
@@ -80,16 +81,17 @@ class WindowPlaces:
             if places.allowed is not None:
                 inside = np.flatnonzero(places.allowed)[inside]
             down, across = np.divmod(inside, len(places.columns))
-            facts[0, slots], facts[1, slots] = scene, self._cell_of_tile[tile]
-            facts[2, slots], facts[3, slots] = places.rows[down], places.columns[across]
-            facts[4, slots] = self.scenes[scene].numbers[row, column]
+            scenes[slots], cells[slots] = scene, self._cell_of_tile[tile]
+            rows[slots], columns[slots] = places.rows[down], places.columns[across]
+            tiles[slots] = self.scenes[scene].numbers[row, column]
             if places.labels is not None:
                 classes[slots] = places.labels[down, across]
-        return LocatedWindows(facts[0], facts[1], facts[2], facts[3], facts[4], classes)
+        return LocatedWindows(scenes, cells, rows, columns, tiles, classes)
 
     def _tiles_by_cell(self, scene: TiledScene) -> list[list[int]]:
         # A window of the grid that covers a chosen tile may have its centre in another.
-        tiles = np.argwhere(scene.positions >= 0 if self._options.at == "grid" else scene.chosen)
+        is_grid = self._options.at == "grid"
+        tiles = np.argwhere(scene.positions != MISSING if is_grid else scene.chosen)
         cells = tiles // scene.cell_tiles
         return list(tiles[np.lexsort((cells[:, 1], cells[:, 0]))].tolist())
 
@@ -98,7 +100,7 @@ class WindowPlaces:
         rows = self._starts(row * side, side, scene.height)
         columns = self._starts(column * side, side, scene.width)
         masks, labels = [], None
-        if self._labels:
+        if self._labels is not None:
             shape = len(rows), len(columns)
             labels = self._labels.of_tile(int(scene.positions[row, column]), shape)
             if options.ignore is not None:

@@ -1,4 +1,7 @@
-"""Windows as units. To an order, a scene is what a shard is, and a cell what a block is."""
+"""Windows of scenes as units. In an epoch's order, scenes stand for shards and cells for blocks.
+
+Elsewhere in the package a *window* is a shuffle window, as in `PendingWindow`.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -58,7 +61,7 @@ class SceneWindows:
             "grid": ("scene", "tile"),
         }.get(options.at, ())
         self._cell_starts = places.cell_starts
-        if options.at == "random":
+        if options.at == "random":  # Each cell has its share of `count`.
             firsts = (
                 -(-first * options.count // len(places)) for first in places.cell_starts.tolist()
             )
