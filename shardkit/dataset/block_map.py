@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.dataset.fetching import Positions
+from shardkit.dataset.positions import Positions
 from shardkit.dataset.view import View
 from shardkit.shuffling import permutation
 from shardkit.units import MiB

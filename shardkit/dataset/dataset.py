@@ -11,7 +11,7 @@ from typing import Any, Literal, Self, SupportsIndex, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shardkit.dataset.fetching import FetchContext
+from shardkit.dataset.buffers import FetchContext
 from shardkit.dataset.folds import Split, split
 from shardkit.dataset.keys import KeyIndex, only_holder, read_keys, with_keys
 from shardkit.dataset.revised import samples_of

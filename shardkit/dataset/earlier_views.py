@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.dataset.fetching import Positions
+from shardkit.dataset.positions import Positions
 from shardkit.dataset.tags import coded, read_tag
 from shardkit.dataset.view import View
+from shardkit.format.revisions import removed_by
 
 # A few seconds of hashing, in which a guess costs as much as a few thousand positions more.
 _MOST_HASHED_POSITIONS, _POSITIONS_A_GUESS = 2**28, 4096
@@ -87,4 +88,4 @@ def _blindly(view: View, removals: range, lost: int | None) -> Iterator[EarlierV
 
 
 def _positions(removals: Iterable[Sequence[int]]) -> Positions:
-    return np.array(sorted(chain.from_iterable(removals)), np.int64)
+    return np.array(removed_by(removals), np.int64)

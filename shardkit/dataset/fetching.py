@@ -5,23 +5,25 @@ local or cached file need neither: each is read when its turn comes.
 """
 
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise, starmap
 from operator import itemgetter
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from shardkit.dataset.shared_blocks import SharedBlocks
-from shardkit.errors import CorruptDataError, ShardkitError, StorageError
-from shardkit.format.layout import BlockLayout, Columns, Layout
-from shardkit.format.samples import Sample
+from shardkit.dataset.buffers import (
+    DirectRead,
+    FetchContext,
+    PendingFetch,
+    PendingWindow,
+    SampleBuffer,
+)
+from shardkit.dataset.positions import Positions, split_sorted
+from shardkit.format.layout import BlockLayout, Columns
 from shardkit.format.samples_layout import SamplesLayout
 from shardkit.shards.by_sample import PlacedBlock, placed_block
 from shardkit.shards.catalog import Catalog
@@ -30,141 +32,9 @@ from shardkit.shards.ranges import LocalBlock
 from shardkit.shards.reader import ShardReader
 from shardkit.units import MiB
 
-Positions = NDArray[np.int64]
-Handler = Callable[[Exception], bool]
-"""Says whether to carry on without the samples that an error has cost."""
-
 # Neighbouring blocks share a request up to this size, while that leaves work for every thread.
 _MERGED_BYTES = 4 * MiB
 _LEAST_REQUESTS = 16
-
-
-@dataclass(frozen=True, slots=True)
-class FetchContext:
-    """What the fetches of one reader share."""
-
-    pool: Executor
-    counters: Counters = field(default_factory=Counters)
-    handler: Handler | None = None
-    planner: Executor | None = None
-    """For work that waits for `pool`, such as starting a lane's next window."""
-    shared_blocks: SharedBlocks | None = None
-    frees_early: bool = False
-    """Whether a sample's memory must go when it is used, rather than with its whole block."""
-
-    @contextmanager
-    def excusing(self) -> Iterator[None]:
-        """Swallow a failure to read, if the handler says to go on."""
-        try:
-            yield
-        except (CorruptDataError, StorageError) as error:
-            if self.handler is None or not self.handler(error):
-                raise
-
-
-@dataclass(slots=True)
-class SampleBuffer:
-    """Samples in the order in which they were asked for."""
-
-    layout: Layout
-    columns: Columns
-    present: NDArray[np.bool_]
-    """False where a sample was lost to an error that the handler let pass."""
-    ids: Positions
-    """The samples' positions, until a reader makes them the seeds of its random stages."""
-    raw_bytes: float
-
-    def __len__(self) -> int:
-        return len(self.present)
-
-    @classmethod
-    def join(cls, parts: Sequence[Self]) -> Self:
-        if len(parts) == 1:
-            return parts[0]
-        return cls(
-            parts[0].layout,
-            [np.concatenate(each) for each in zip(*(part.columns for part in parts), strict=True)],
-            np.concatenate([part.present for part in parts]),
-            np.concatenate([part.ids for part in parts]),
-            sum(part.raw_bytes for part in parts),
-        )
-
-    def take_out(self, start: int, stop: int) -> Self:
-        """Move samples to a buffer of their own, so that their memory goes when that one does."""
-        columns = [column[start:stop].copy() for column in self.columns]
-        for column in self.columns:
-            if column.dtype == object:
-                column[start:stop] = None
-        present, ids = self.present[start:stop], self.ids[start:stop]
-        share = self.raw_bytes * (stop - start) / len(self)
-        return type(self)(self.layout, columns, present, ids, share)
-
-    def without_lost(self) -> Self:
-        if np.count_nonzero(self.present) == len(self):  # Several times as fast as `all`.
-            return self
-        *columns, present, ids = (a[self.present] for a in (*self.columns, self.present, self.ids))
-        return type(self)(self.layout, columns, present, ids, self.raw_bytes)
-
-    def samples(self) -> list[Sample]:
-        return self.layout.samples(self.columns)
-
-    def batch(self) -> dict[str, Any] | None:
-        return self.layout.batch(self.columns)
-
-
-class PendingFetch(NamedTuple):
-    first_slot: int
-    done: Future[Any]
-
-
-DirectRead = tuple[PlacedBlock, LocalBlock, int]
-
-
-class PendingWindow:
-    """A buffer that is still being filled. Its first samples come first."""
-
-    def __init__(
-        self,
-        buffer: SampleBuffer,
-        fetches: Iterable[PendingFetch],
-        context: FetchContext,
-        direct_reads: dict[int, DirectRead] | None = None,
-    ) -> None:
-        self.buffer = buffer
-        self._fetches = deque(fetches)
-        self._context = context
-        self._direct_reads = direct_reads
-        self._filled = 0
-
-    def __len__(self) -> int:
-        return len(self.buffer)
-
-    def take_out(self, start: int, stop: int) -> SampleBuffer:
-        return self.up_to(stop).take_out(start, stop)
-
-    def up_to(self, stop: int) -> SampleBuffer:
-        """Return the buffer once the samples before `stop` are in it, or known to be lost."""
-        while self._fetches and self._fetches[0].first_slot < stop:
-            with self._context.excusing():
-                self._fetches.popleft().done.result()
-        if self._direct_reads:
-            with self._context.counters.timing("fetch_seconds"):
-                self._read_directly(self._direct_reads, stop)
-        return self.buffer
-
-    def whole(self) -> SampleBuffer:
-        return self.up_to(len(self))
-
-    def _read_directly(self, reads: dict[int, DirectRead], stop: int) -> None:
-        column, present = self.buffer.columns[0], self.buffer.present
-        for slot in range(self._filled, stop):
-            if read := reads.pop(slot, None):
-                try:
-                    column[slot], present[slot] = read[0].read(read[1], read[2]), True
-                except ShardkitError:
-                    with self._context.excusing():
-                        raise
-        self._filled = stop
 
 
 class Picks(NamedTuple):
@@ -320,13 +190,6 @@ def _raw_bytes(shard: ShardReader, blocks: dict[int, Picks]) -> float:
     """Return the wanted samples' share of their blocks."""
     numbers, counts = list(blocks), [len(picks.slots) for picks in blocks.values()]
     return float(shard.blocks.raw_bytes[numbers] / shard.blocks.samples[numbers] @ counts)
-
-
-def split_sorted(ordered: Positions, starts: Positions) -> Iterator[tuple[int, slice]]:
-    """Yield the number of each interval that holds any of `ordered`, and which those are."""
-    cuts = np.searchsorted(ordered, starts)
-    for number in np.flatnonzero(np.diff(cuts)).tolist():
-        yield number, slice(cuts[number], cuts[number + 1])
 
 
 def _neighbours(

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.dataset.fetching import FetchContext, Positions, split_sorted
+from shardkit.dataset.buffers import FetchContext
+from shardkit.dataset.positions import Positions, split_sorted
 from shardkit.dataset.units import StoredSamples
 from shardkit.format.index import FileNames, Tag
 from shardkit.format.samples import Sample
@@ -73,8 +74,8 @@ class LayerSamples:
         for shard, slots, task in tasks:
             present[slots], was_present = False, present[slots]
             with context.excusing():
-                is_held, own[slots[is_held]] = task.result()
-                present[slots] = was_present
+                is_held, held_at = task.result()
+                own[slots[is_held]], present[slots] = held_at, was_present
                 for name in self._in_every_sample(shard):
                     unmet[name][slots[is_held]] = False
         found = np.flatnonzero(own >= 0)

@@ -16,7 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardkit.dataset.block_map import BlockMap, runs
-from shardkit.dataset.fetching import FetchContext, Handler, PendingWindow, Positions, split_sorted
+from shardkit.dataset.buffers import FetchContext, Handler, PendingWindow
+from shardkit.dataset.positions import Positions, split_sorted
 from shardkit.dataset.units import StoredSamples, Units
 from shardkit.dataset.view import View
 from shardkit.format.layout import Columns, Layout

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.dataset.fetching import FetchContext, PendingWindow, Positions, SampleBuffer
+from shardkit.dataset.buffers import FetchContext, PendingWindow, SampleBuffer
 from shardkit.dataset.layers import LayerSamples
+from shardkit.dataset.positions import Positions
 from shardkit.dataset.units import Epochs, StoredSamples
 from shardkit.format.index import FileNames, Tag
 from shardkit.format.layout import BlockLayout
@@ -150,7 +151,7 @@ class _LayeredWindow(PendingWindow):
     ) -> None:
         super().__init__(buffer, (), context)
         self._layout, self._parts = layout, parts
-        self._are_whole = [part.window.buffer.layout.form for part in parts] == [layout.form]
+        self._needs_no_overlay = [part.window.buffer.layout.form for part in parts] == [layout.form]
         """Whether the one part's samples can be moved as they are."""
 
     def up_to(self, stop: int) -> SampleBuffer:
@@ -161,7 +162,7 @@ class _LayeredWindow(PendingWindow):
                 part, own = window.take_out(first, last), slots[first:last]
                 present[own] &= part.present
                 own, part = own[part.present], part.without_lost()
-                if self._are_whole:
+                if self._needs_no_overlay:
                     for column, values in zip(self.buffer.columns, part.columns, strict=True):
                         column[own] = values
                 else:

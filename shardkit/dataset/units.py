@@ -8,7 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.dataset.fetching import FetchContext, PendingWindow, Positions, fetch_samples
+from shardkit.dataset.buffers import FetchContext, PendingWindow
+from shardkit.dataset.fetching import fetch_samples
+from shardkit.dataset.positions import Positions
 from shardkit.errors import CorruptDataError
 from shardkit.format.index import FileNames, Tag
 from shardkit.format.layout import Layout, layout_of
@@ -30,7 +32,7 @@ _MOST_OPEN_SHARDS = 64
 
 
 class Units(Protocol):
-    """Things that an order can count. A *position* numbers them through all the shards.
+    """Things that an order can count: stored samples, rows of tokens, or windows of a scene.
 
     Views, streams and checkpoints need nothing else of a dataset.
     """

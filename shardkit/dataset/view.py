@@ -4,15 +4,15 @@ from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shardkit.dataset.fetching import Positions
+from shardkit.dataset.positions import Positions
 from shardkit.dataset.units import StoredSamples, Units
 from shardkit.errors import InputError
+from shardkit.format.revisions import removed_by
 from shardkit.shards.catalog import Catalog
 
 
@@ -57,8 +57,7 @@ class View:
             return np.empty(0, np.int64)
         if self.removals is None:
             return self.catalog.removed
-        counted = self.catalog.manifest.removals[: self.removals]
-        return np.array(sorted(chain.from_iterable(counted)), np.int64)
+        return np.array(removed_by(self.catalog.manifest.removals[: self.removals]), np.int64)
 
     @cached_property
     def selection(self) -> Positions | None:

@@ -5,7 +5,6 @@ import json
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from itertools import chain
 from typing import Any, Self
 
 from shardkit.errors import CorruptDataError, InputError
@@ -18,7 +17,7 @@ from shardkit.format.limits import (
     check_version,
 )
 from shardkit.format.manifest_forms import check_forms
-from shardkit.format.revisions import Contents, Layer, Revision, decode_revisions
+from shardkit.format.revisions import Contents, Layer, Revision, decode_revisions, removed_by
 
 MANIFEST_NAME = "manifest.json"
 PACK_JOURNAL_NAME = ".pack-journal"
@@ -100,7 +99,7 @@ class Manifest:
 
     def fingerprint(self, shards: int | None = None, removals: int | None = None) -> str:
         """Name what decides the order, or did when there were only so many shards and removals."""
-        removed = sorted(chain.from_iterable(self.removals[:removals]))
+        removed = removed_by(self.removals[:removals])
         marked = b"-" + struct.pack(f"<{len(removed)}q", *removed) if removed else b""
         return fingerprint(self.shards[:shards], marked)
 

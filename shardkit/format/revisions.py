@@ -1,7 +1,7 @@
 """What format 2 adds to a manifest: its history, its layers and its removals."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import chain, pairwise
 from typing import Any, Self
@@ -94,6 +94,11 @@ def key_digest(key: str) -> str:
     return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
+def removed_by(removals: Iterable[Sequence[int]]) -> list[int]:
+    """Return the positions that these removals took, ascending."""
+    return sorted(chain.from_iterable(removals))
+
+
 def decode_revisions(
     document: object, shards: Sequence[ShardEntry], is_table: bool
 ) -> dict[str, Any]:
@@ -124,8 +129,7 @@ def decode_revisions(
 def _are_removals(removals: list[Any], stored: int) -> bool:
     if not all(type(each) is list and set(map(type, each)) == {int} for each in removals):
         return False
-    every = sorted(chain.from_iterable(removals))
-    return all(a < b for a, b in pairwise([-1, *every, stored]))
+    return all(a < b for a, b in pairwise([-1, *removed_by(removals), stored]))
 
 
 def _lines_up(layer: Layer, shards: Sequence[ShardEntry]) -> bool:

@@ -7,7 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
-from shardkit.dataset.fetching import PendingWindow, Positions
+from shardkit.dataset.buffers import PendingWindow
+from shardkit.dataset.positions import Positions
 from shardkit.dataset.view import View
 from shardkit.errors import CorruptDataError, warn
 from shardkit.plan.sequence import Population

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.dataset.fetching import SampleBuffer
+from shardkit.dataset.buffers import SampleBuffer
 from shardkit.format.rows_schema import NULL
 from shardkit.reading.mixed_batches import MixLayout, SourceComparison
 from shardkit.reading.stages import Stages

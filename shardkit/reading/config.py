@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from shardkit.dataset.buffers import Handler
 from shardkit.dataset.earlier_views import EarlierView
-from shardkit.dataset.fetching import Handler
 from shardkit.errors import InputError, UsageError
 from shardkit.plan.batches import BatchLayout
 from shardkit.plan.checkpoint import State

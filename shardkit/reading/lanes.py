@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future
 
-from shardkit.dataset.fetching import PendingWindow, SampleBuffer
+from shardkit.dataset.buffers import PendingWindow, SampleBuffer
 from shardkit.units import MiB
 
 # Few enough to be still in the processor's cache when they are used.

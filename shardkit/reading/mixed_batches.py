@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.dataset.fetching import Positions, SampleBuffer
+from shardkit.dataset.buffers import SampleBuffer
+from shardkit.dataset.positions import Positions
 from shardkit.errors import InputError
 from shardkit.format.layout import Columns, Layout
 from shardkit.format.rows_schema import NULL

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardkit.dataset.fetching import FetchContext, SampleBuffer
+from shardkit.dataset.buffers import FetchContext, SampleBuffer
 from shardkit.errors import InputError
 from shardkit.reading.advice import warn_of_memory
 from shardkit.reading.config import StreamConfig

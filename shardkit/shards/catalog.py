@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import lru_cache
-from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from shardkit.errors import CorruptDataError, StorageError
 from shardkit.format.manifest import Manifest, ShardEntry, fingerprint
 from shardkit.format.places import PlaceTable
-from shardkit.format.revisions import Contents
+from shardkit.format.revisions import Contents, removed_by
 from shardkit.format.shard import LAYER_PREFIX
 from shardkit.shards.lru import LruCache
 from shardkit.shards.paging import LARGEST_PAGED_BYTES, PagedRanges, Pages
@@ -49,7 +48,7 @@ class Catalog:
         self.tar_stores = tar_stores = tar_stores or {}
         self.stores = {store, *tar_stores.values()}
         self.remote = any(each.remote for each in self.stores)
-        self.removed = np.array(sorted(chain.from_iterable(manifest.removals)), np.int64)
+        self.removed = np.array(removed_by(manifest.removals), np.int64)
         """The positions that readers pass over, ascending."""
         self.store, self.manifest = store, manifest
         self.wrappers = wrappers

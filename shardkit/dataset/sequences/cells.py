@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardkit.dataset.fetching import Positions
+from shardkit.dataset.positions import Positions
 from shardkit.dataset.sequences.documents import Documents, Types
 from shardkit.dataset.sequences.methods import CONCAT, METHODS, cell_borders
 from shardkit.dataset.sequences.options import SequenceOptions

@@ -9,7 +9,7 @@ import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.dataset.fetching import Positions
+from shardkit.dataset.positions import Positions
 from shardkit.dataset.units import StoredSamples
 from shardkit.errors import CorruptDataError, InputError
 from shardkit.format import tar

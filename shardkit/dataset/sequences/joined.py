@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shardkit.dataset.fetching import Positions, split_sorted
 from shardkit.dataset.layers import LayerSamples
+from shardkit.dataset.positions import Positions, split_sorted
 from shardkit.dataset.view import View
 from shardkit.errors import InputError
 from shardkit.format.manifest import ROWS_LAYOUT, ShardEntry

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from shardkit.dataset.fetching import Positions
+from shardkit.dataset.positions import Positions
 from shardkit.dataset.sequences.methods import Pieces
 from shardkit.dataset.sequences.options import POSITION_IDS, SEGMENT_IDS, SequenceOptions
 from shardkit.errors import InputError

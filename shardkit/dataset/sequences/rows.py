@@ -9,17 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.dataset.fetching import (
-    BlockRequest,
-    FetchContext,
-    PendingFetch,
-    PendingWindow,
-    Positions,
-    SampleBuffer,
-    block_requests,
-    split_sorted,
-    wanted_blocks,
-)
+from shardkit.dataset.buffers import FetchContext, PendingFetch, PendingWindow, SampleBuffer
+from shardkit.dataset.fetching import BlockRequest, block_requests, wanted_blocks
+from shardkit.dataset.positions import Positions, split_sorted
 from shardkit.dataset.sequences.cells import Cells, plan_cells, selected_in
 from shardkit.dataset.sequences.documents import Documents, Locate
 from shardkit.dataset.sequences.joined import shards_with

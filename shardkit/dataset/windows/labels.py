@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_digest
 
-from shardkit.dataset.fetching import FetchContext, Positions
+from shardkit.dataset.buffers import FetchContext
+from shardkit.dataset.positions import Positions
 from shardkit.dataset.revised import samples_of
 from shardkit.dataset.view import View
 from shardkit.errors import InputError

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardkit.dataset.fetching import FetchContext, PendingWindow
+from shardkit.dataset.buffers import FetchContext, PendingWindow
 from shardkit.dataset.units import Units
 from shardkit.dataset.windows.canvas import Canvas, TilePixels, TilePlace
 from shardkit.dataset.windows.geometry import Boxes, Mask, Numbers, groups

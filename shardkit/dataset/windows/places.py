@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.dataset.fetching import split_sorted
+from shardkit.dataset.positions import split_sorted
 from shardkit.dataset.windows.geometry import Mask, Numbers
 from shardkit.dataset.windows.labels import TileLabels
 from shardkit.dataset.windows.options import WindowOptions

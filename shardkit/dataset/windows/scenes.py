@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.dataset.fetching import Positions
+from shardkit.dataset.positions import Positions
 from shardkit.dataset.tags import coded, read_tag
 from shardkit.dataset.view import View
 from shardkit.dataset.windows.geometry import Boxes, Mask, MaskSums, Numbers, groups, pixels_read

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128
 
-from shardkit.dataset.fetching import FetchContext, PendingWindow, Positions, SampleBuffer
+from shardkit.dataset.buffers import FetchContext, PendingWindow, SampleBuffer
+from shardkit.dataset.positions import Positions
 from shardkit.dataset.units import Epochs, Units
 from shardkit.dataset.view import View
 from shardkit.dataset.windows.canvas import TilePixels

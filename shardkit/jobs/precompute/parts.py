@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from shardkit.dataset.fetching import Positions
+from shardkit.dataset.positions import Positions
 from shardkit.dataset.records import by_shard
 from shardkit.dataset.view import View
 from shardkit.units import MB

@@ -6,8 +6,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from shardkit.dataset.fetching import Positions
 from shardkit.dataset.keys import read_keys
+from shardkit.dataset.positions import Positions
 from shardkit.dataset.records import RecordBatch
 from shardkit.dataset.tags import read_tag
 from shardkit.dataset.view import View

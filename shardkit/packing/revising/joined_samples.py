@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from shardkit.dataset.fetching import Positions
+from shardkit.dataset.positions import Positions
 from shardkit.dataset.records import RecordBatch, read_records
 from shardkit.dataset.revised import samples_of
 from shardkit.dataset.view import View

@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import Any, Protocol
 
 from shardkit.dataset.block_map import BlockMap, runs
-from shardkit.dataset.fetching import Positions, split_sorted
+from shardkit.dataset.positions import Positions, split_sorted
 from shardkit.dataset.records import RecordBatch, read_batches
 from shardkit.dataset.units import StoredSamples
 from shardkit.dataset.view import View

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
-from shardkit.dataset.fetching import Positions
 from shardkit.dataset.keys import read_keys
+from shardkit.dataset.positions import Positions
 from shardkit.dataset.view import View
 from shardkit.errors import InputError
 from shardkit.format.revisions import key_digest

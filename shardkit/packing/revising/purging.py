@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.dataset.fetching import Positions, split_sorted
 from shardkit.dataset.layers import LayerSamples
+from shardkit.dataset.positions import Positions, split_sorted
 from shardkit.dataset.records import read_records
 from shardkit.dataset.revised import samples_of
 from shardkit.dataset.view import View

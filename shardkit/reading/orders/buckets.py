@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardkit.dataset.fetching import FetchContext, SampleBuffer
+from shardkit.dataset.buffers import FetchContext, SampleBuffer
 from shardkit.dataset.keys import read_keys
 from shardkit.dataset.shared_blocks import SharedBlocks
 from shardkit.dataset.tags import coded, read_tag

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from shardkit.dataset.fetching import FetchContext, PendingWindow
+from shardkit.dataset.buffers import FetchContext, PendingWindow
 from shardkit.dataset.view import View
 from shardkit.plan import mix_checkpoint
 from shardkit.plan.batches import BatchLayout

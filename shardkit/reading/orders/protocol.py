@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-from shardkit.dataset.fetching import FetchContext, SampleBuffer
+from shardkit.dataset.buffers import FetchContext, SampleBuffer
 from shardkit.dataset.view import View
 from shardkit.plan.batches import BatchLayout
 from shardkit.plan.checkpoint import State

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from shardkit.dataset.fetching import FetchContext, PendingWindow, Positions
+from shardkit.dataset.buffers import FetchContext, PendingWindow
+from shardkit.dataset.positions import Positions
 from shardkit.dataset.view import View
 from shardkit.errors import CheckpointError
 from shardkit.plan import checkpoint
@@ -47,12 +48,17 @@ class ViewOrder:
 
     @cached_property
     def population(self) -> Population:
-        units, chosen = self.view.units, self.view.chosen
-        ordered = None if chosen is None else np.sort(chosen)
-        skipped = self.view.skipped if len(self.view.skipped) else None
-        least = max(LEAST_SAMPLE_BYTES, units.layout.least_sample_bytes)
-        flags = units.keeps_neighbours, self._interleaved, units.lone_bytes
-        return Population(units.starts, units.raw_bytes, ordered, least, *flags, skipped)
+        units, chosen, skipped = self.view.units, self.view.chosen, self.view.skipped
+        return Population(
+            units.starts,
+            units.raw_bytes,
+            selection=None if chosen is None else np.sort(chosen),
+            least_sample_bytes=max(LEAST_SAMPLE_BYTES, units.layout.least_sample_bytes),
+            keeps_neighbours=units.keeps_neighbours,
+            interleaved=self._interleaved,
+            lone_bytes=units.lone_bytes,
+            skipped=skipped if len(skipped) else None,
+        )
 
     @cached_property
     def has_own_order(self) -> bool:

@@ -9,7 +9,7 @@ import msgpack
 import numpy as np
 
 from shardkit.dataset.block_map import BlockMap
-from shardkit.dataset.fetching import Positions
+from shardkit.dataset.positions import Positions
 from shardkit.dataset.records import RecordBatch, read_batches
 from shardkit.dataset.view import View
 from shardkit.errors import InputError, UsageError
