@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
+from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, ParamSpec, TypeVar
@@ -25,6 +26,9 @@ class _ThisThread(threading.local):
 
 
 _this_thread = _ThisThread()
+_dismissed: deque[int | None] = deque(maxlen=1024)
+"""The system's ids of the threads whose pools have shut down since the last fork."""
+_FORK_WAIT_SECONDS = 0.5
 
 
 class Abandoned(Exception):
@@ -64,7 +68,8 @@ class ThreadPool(Executor):
             return  # A forked child has none of the threads, and may have inherited a held lock.
         with self._lock:
             self._closed.set()
-            for _ in self._threads:
+            for thread in self._threads:
+                _dismissed.append(thread.native_id)
                 self._tasks.put(None)
         if wait:
             for thread in self._threads:
@@ -92,6 +97,22 @@ class ThreadPool(Executor):
                 future.set_result(call())
             except BaseException as error:
                 future.set_exception(error)
+
+
+def _await_dismissed_threads() -> None:
+    """An ending thread takes a lock of OpenSSL's, and a child forked just then would hang on it.
+
+    That happens after `Thread.join` has returned, so only the system can tell.
+    """
+    deadline = time.monotonic() + _FORK_WAIT_SECONDS
+    with suppress(IndexError):
+        while True:
+            task = f"/proc/self/task/{_dismissed.pop()}"
+            while os.path.exists(task) and time.monotonic() < deadline:
+                time.sleep(0.001)
+
+
+os.register_at_fork(before=_await_dismissed_threads)
 
 
 def pause(seconds: float) -> None:
