@@ -210,7 +210,7 @@ def test_a_kill_at_any_write_is_made_good_by_a_second_run(place, tmp_path):
         if not place.killed(lambda: shardkit.index(tars, place.url, workers=1), step):
             break
         place.move_to_a_new_machine()
-        if place.names() & {"manifest.json", ".publish.json"} != {"manifest.json"}:  # Or it ended.
+        if place.names() & {"manifest.json", ".publish.json", ".pack-lock"} != {"manifest.json"}:
             shardkit.index(tars, place.url)
         assert place.holds_only(list("01234"))
     assert step > 4

@@ -146,6 +146,10 @@ class Place:
             self.proxy.rules.remove(rule)
 
 
+def keys_after(writer, keys):
+    return [key for key, _ in writer.applied_to([(key, "") for key in keys])]
+
+
 def _fork(work):
     def run():
         warnings.simplefilter("ignore")

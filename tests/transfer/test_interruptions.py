@@ -19,7 +19,7 @@ from shardkit.storage.opening import open_store
 from shardkit.transfer.publish.recover import recover
 from tests.support.command import run
 from tests.support.packing import noise_files, read_files, write_files
-from tests.support.publishing import in_a_bucket, in_both
+from tests.support.publishing import in_a_bucket, in_both, keys_after
 from tests.support.uploads import Bucket, write_dataset
 from tools.faults import Refuse
 
@@ -55,9 +55,9 @@ def test_a_kill_at_any_write(place, action):
         # Once its last request is sent, only its own machine knows that a writer did not end.
         if ".publish.json" in place.names():
             place.move_to_a_new_machine()
-        assert keys_after_any_advice(place) in (old, new.applied_to(old))
+        assert keys_after_any_advice(place) in (old, keys_after(new, old))
         new.run(place.url)
-        assert place.holds_only(new.applied_to(old))
+        assert place.holds_only(keys_after(new, old))
     assert step > 6
 
 

@@ -10,7 +10,7 @@ import shardkit
 from shardkit.errors import ShardkitWarning
 from tests.support.command import run
 from tests.support.packing import wait_until
-from tests.support.publishing import in_a_bucket
+from tests.support.publishing import in_a_bucket, keys_after
 from tests.support.s3 import on_minio, on_moto
 from tests.support.uploads import files_in, uploading, write_dataset
 from tools.faults import Fault, Refuse
@@ -61,7 +61,7 @@ def test_a_silent_writers_request_lands_after_another_took_over(
     with place.held_up(lambda: slow.run(place.url), on, key, silent=True) as status:
         quick.run(place.url)
     assert status == [0 if is_recorded else 1]
-    assert place.holds_only([*(slow.applied_to(old) if is_recorded else old), *quick.keys])
+    assert place.holds_only([*(keys_after(slow, old) if is_recorded else old), *quick.keys])
 
 
 @in_a_bucket
