@@ -2,7 +2,11 @@
 
 import pkgutil
 
-_FIRST = ["local", "decoding", "random_access", "table", "writing", "s3_epochs", "s3"]
+_FIRST = [
+    *("local", "decoding", "random_access", "table", "s3_epochs", "s3"),
+    *("tokens", "tokens_resumed", "mixing", "windows", "folds", "growth"),
+    *("writing", "indexing", "upload", "compress", "download", "transfer_memory"),
+]
 
 
 def names() -> list[str]:

@@ -19,6 +19,7 @@ from PIL import Image
 
 from benchmarks.frame import AtLeast, AtMost, Bench, Call, pick, run_command
 
+PUBLISHED = False
 FOLDERS = "shardkit, class folders"
 IMAGES, CLASSES = 1_000_000, 100
 

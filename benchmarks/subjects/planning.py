@@ -16,6 +16,7 @@ from shardkit.plan.batches import BatchLayout
 from shardkit.plan.cursor import Cursor, Plan
 from shardkit.plan.sequence import BlockSizes, EpochSequence, Population, ShuffleConfig
 
+PUBLISHED = False
 BLOCKS, BLOCK_BYTES = 244, 2**20
 DEFAULTS = ShuffleConfig(shuffle=True, seed=0, shuffle_bytes=64 * 10**6, shuffle_shards=64)
 

@@ -20,6 +20,7 @@ from benchmarks.contenders.tokens.shardkit import write
 from benchmarks.frame import AtMost, Bench, Call
 from shardkit.format.manifest import MANIFEST_NAME, decode_manifest, encode_manifest
 
+PUBLISHED = False
 SOURCES = 10
 
 

@@ -11,6 +11,7 @@ from benchmarks.contenders import SHARDKIT, limits
 from benchmarks.frame import AtLeast, Bench, Call
 from benchmarks.samples import GIGABYTE, large
 
+PUBLISHED = False
 LIMIT = "limit, SHA-256 on all cores"
 
 
