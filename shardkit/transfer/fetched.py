@@ -54,6 +54,7 @@ class FetchedContent(StreamedContent):
         self._has_digest = bool(self.sha256 or self._md5)
         self._reads_twice = fetching.recheck and self.origin.store.remote and not self._has_digest
         self.is_checked = self._has_digest or self._reads_twice or not self.origin.store.remote
+        self._has_resumed = False
         self._seen: defaultdict[Span, list[int]] = defaultdict(list)
         super().__init__(fetching.buffers, part_bytes)
 
@@ -65,9 +66,9 @@ class FetchedContent(StreamedContent):
     def good_bytes(self, kept: Readback) -> int:
         """Keep whatever the digest will check at the end, or else what the journal vouches for."""
         self._forget()
-        if self._reads_twice:
+        if self._reads_twice or self._has_resumed:  # What was kept may be why the last try failed.
             return 0
-        good = 0
+        good, self._has_resumed = 0, True
         for span, chunk in zip(self._spans(), kept.chunks(self._part_bytes), strict=False):
             checksum = xxh3_64_intdigest(chunk)
             noted = self._fetching.journal.has_fetched(self.identity, span.offset, checksum)

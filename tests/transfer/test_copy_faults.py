@@ -111,6 +111,23 @@ def test_a_killed_download_carries_on_inside_a_shard(proxy, remote, tmp_path, us
         assert fetched_bytes(proxy.seen("get", "shard-")) == done.bytes - 3 * PART
 
 
+@pytest.mark.parametrize("at", [9, len(DATA) - 9])
+def test_a_damaged_download_that_was_killed_as_it_ended_is_fetched_again(
+    proxy, remote, tmp_path, at
+):
+    url, copy = put_as("shardkit", remote, tmp_path), tmp_path / "to" / "copy"
+    proxy.inject(Refuse(500), on="get", key="m.pt", after=2, times=None)
+    with pytest.raises(shardkit.StorageError):
+        shardkit.copy(url, copy, part_size=PART, threads=1, retry_for=0)
+    [partial] = copy.parent.glob(".*.partial")
+    partial.write_bytes(DATA)
+    flip(partial, at)
+
+    proxy.reset()
+    shardkit.copy(url, copy, part_size=PART)
+    assert copy.read_bytes() == DATA
+
+
 @pytest.mark.parametrize("journal", ["kept", "lost"])
 @pytest.mark.parametrize("operation", ["part", "copy"])
 def test_a_copy_between_buckets_keeps_its_parts(
