@@ -132,8 +132,9 @@ def read(machine: Machine, url: str, stop: Path) -> None:
     with open(machine.log, "w", buffering=1) as log:
         while not stop.exists():
             try:
-                keys = []
-                for sample in shardkit.Stream(shardkit.Dataset(url), shuffle=False):
+                keys, dataset = [], shardkit.Dataset(url)
+                # Removals can leave no sample, and a stream refuses that.
+                for sample in shardkit.Stream(dataset, shuffle=False) if len(dataset) else ():
                     keys.append(sample["__key__"])
                     if json.loads(sample["json"])["text"] != _text(sample["__key__"]):
                         print(json.dumps({"problem": f"{keys[-1]} is wrong"}), file=log)
