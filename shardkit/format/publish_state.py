@@ -64,6 +64,10 @@ class Receipt:
     content: str
     base: str = ""
     """What the manifest said before, apart from its shards, in JSON."""
+    appends: bool = False
+    """Whether a run that missed this receipt would add the samples again."""
+    purged_samples: int = 0
+    """The dataset's count at the time. A later purge moves or rewrites the shards."""
 
     def shards_in(self, listed: Sequence[ShardEntry]) -> Sequence[ShardEntry]:
         """Return the shards that the pack added, or none if `listed` no longer has them."""
@@ -171,8 +175,9 @@ def _change(values: dict[str, Any]) -> Change:
 
 def _receipt(values: dict[str, Any]) -> Receipt:
     texts = {key: str(values[key]) for key in ("command", "inputs", "content", "base")}
-    shares, first, count = (int(values[key]) for key in ("shares", "first", "count"))
-    return Receipt(shares=shares, first=first, count=count, **texts)
+    numbers = {key: int(values[key]) for key in ("shares", "first", "count", "purged_samples")}
+    known: dict[str, Any] = {**texts, **numbers, "appends": bool(values["appends"])}
+    return Receipt(**known)
 
 
 def _matching(pattern: re.Pattern[str], text: str) -> str:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import compress, count
 
@@ -122,6 +123,8 @@ class PackOutput(AbstractContextManager["PackOutput"]):
         self._has_begun = False  # Whatever fails from here on, the shards are worth keeping.
         # A cluster leaves the short shards that it has merged.
         self.publication.has_leftovers |= bool(self._strays or self._options.scheduler)
+        appends, purged = self._options.append, manifest.purged_samples
+        receipt = replace(receipt, appends=appends, purged_samples=purged)
         self.publication.commit(data, added, receipt)
 
     def added_by(self, receipt: Receipt) -> Sequence[ShardEntry]:

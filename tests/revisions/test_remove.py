@@ -1,6 +1,7 @@
 """`remove`: gone for every new reader and every command, and with `--purge` from the disk."""
 
 import json
+import os
 import subprocess
 import warnings
 
@@ -12,7 +13,7 @@ from shardkit.storage.opening import open_store
 from tests.support.command import run
 from tests.support.foreign_tars import numbered_tars, webdataset_samples
 from tests.support.numbered import numbered, numbers_of, payload, write_numbered
-from tests.support.publishing import in_both
+from tests.support.publishing import in_a_bucket, in_both
 from tests.support.small_datasets import files_in
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
@@ -214,6 +215,42 @@ def test_a_kill_at_any_write_of_a_purge_harms_nothing(place):
             purge()
             assert place.holds_only([keys[0], *keys[3:]])
     assert step > 6
+
+
+@in_both
+@pytest.mark.parametrize("before", [0, 2])
+@pytest.mark.filterwarnings("ignore")
+def test_a_purge_waits_for_a_killed_append(place, before):
+    old, new = place.holding("old", before) if before else [], place.writer("new", "append")
+    assert place.killed(lambda: new.run(place.url), 0 if place.proxy else 1, after="manifest.json")
+    place.move_to_a_new_machine()
+    with pytest.raises(shardkit.InputError, match="Run that command again first"):
+        shardkit.remove(place.url, new.keys[:1], purge=True)
+    new.run(place.url)
+    shardkit.remove(place.url, new.keys[:1], purge=True)
+    assert place.holds_only(old + new.keys[1:])
+
+
+@in_a_bucket
+@pytest.mark.parametrize("action", ["append", "Writer append"])
+@pytest.mark.parametrize("purged", [1, 2], ids=["a shard rewritten", "a shard gone"])
+@pytest.mark.filterwarnings("ignore")
+def test_an_append_killed_as_it_ended_is_not_repeated_after_a_purge(
+    place, monkeypatch, action, purged
+):
+    old, new = place.holding("old", 2), place.writer("new", action)
+    own_cache = os.environ["XDG_CACHE_HOME"]
+    assert place.killed(lambda: new.run(place.url), 1, after="manifest.json")
+    assert ".publish.json" not in place.names()
+    place.move_to_a_new_machine()
+    shardkit.remove(place.url, old[:purged], purge=True)
+
+    monkeypatch.setenv("XDG_CACHE_HOME", own_cache)
+    with pytest.raises(shardkit.InputError, match="must not be run again"):
+        new.run(place.url)
+    other = place.writer("other", "append")
+    other.run(place.url)
+    assert place.holds_only(old[purged:] + new.keys + other.keys)
 
 
 def test_the_order_is_that_of_a_view_of_the_same_samples(packed):

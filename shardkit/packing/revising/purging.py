@@ -61,7 +61,7 @@ def check_possible(reviser: Reviser, manifest: Manifest) -> None:
             f"{reviser.store.url} NEW`, and delete the tars."
         )
     # Its receipt names shards, and without that a second run would add its samples again.
-    if numbers and any(receipt.first for receipt in reviser.publication.receipts):
+    if numbers and any(receipt.appends for receipt in reviser.publication.receipts):
         raise InputError(
             f"An append to {reviser.store.url} was killed after it had published, so nothing was "
             "done. Run that command again first, or if it will never be repeated, "

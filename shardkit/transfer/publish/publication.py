@@ -6,7 +6,7 @@ from concurrent.futures import wait
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 
-from shardkit.errors import ShardkitError, StorageError, warn
+from shardkit.errors import InputError, ShardkitError, StorageError, warn
 from shardkit.format.manifest import PACK_JOURNAL_NAME
 from shardkit.format.publish_state import Change, NewFile, Receipt
 from shardkit.progress import SILENT, Progress
@@ -164,13 +164,29 @@ class Publication(AbstractContextManager["Publication"]):
             has_journal = os.path.exists(self.location.folder / PACK_JOURNAL_NAME)
             self.has_leftovers = self._lease.inherited.unfinished or has_journal
         self.current = self.location.manifest()
-        receipts = [*self._lease.state.receipts, *note.receipts]
+        receipts = list(self._lease.state.receipts)
         if change := self._lease.state.change:
             self._finish_earlier(change)
             # Replacing a dataset twice does no harm, so that needs no receipt for later.
             receipts += [change.receipt] if change.receipt and not change.is_swap else []
+        # A purge waits for receipts in the store, and cannot see those in another machine's note.
+        void = list(filter(self._was_purged_since, note.receipts))
+        receipts += [receipt for receipt in note.receipts if receipt not in void]
         if change or note.receipts:
             self._lease.update(change=None, receipts=tuple(self._valid(receipts)))
+        if void:
+            self._lock.change_note(receipts=())
+            raise InputError(
+                f"An append from this machine to {self.location.url} was killed after it had "
+                "published, and must not be run again: since a purge, it would no longer be "
+                "recognised. Nothing was done. If this was another command, run it again."
+            )
+
+    def _was_purged_since(self, receipt: Receipt) -> bool:
+        manifest = self.current.manifest if self.current else None
+        return bool(
+            receipt.appends and manifest and manifest.purged_samples > receipt.purged_samples
+        )
 
     def _retake_lease(self) -> None:
         self._lease.abandon()
