@@ -14,7 +14,7 @@ demo: .venv/.demo ## Pack, upload, verify and train, against an S3 server on thi
 	$(BIN)/python -m tools.demo
 
 test: .venv/.dev ## Run the tests; ARGS goes to pytest
-	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist worksteal $(ARGS)
 
 lint: .venv/.dev ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
