@@ -79,7 +79,8 @@ def test_datasets_inside_a_folder_are_published_after_their_shards(tmp_path, rem
     write_file(tmp_path / "all" / "README", 10)
     shardkit.upload(tmp_path / "all", remote.url)
     written = [r.key for r in proxy.seen("put") if not r.key.endswith(".publish.json")]
-    assert written[-2:] == ["train/manifest.json", "val/manifest.json"]
+    for folder in ("train/", "val/"):  # The two are sent side by side.
+        assert [key for key in written if key.startswith(folder)][-1] == f"{folder}manifest.json"
     assert remote.files() == files_in(tmp_path / "all")
     assert shardkit.verify(remote.url, against=tmp_path / "all").samples == 120
 
