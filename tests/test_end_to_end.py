@@ -13,6 +13,7 @@ from tests.support.command import run
 from tests.support.small_datasets import DAMAGES, files_in, numbered_samples, write_dataset
 
 
+@pytest.mark.slow
 def test_the_demo_learns_the_digits():
     command = [sys.executable, "-m", "tools.demo"]
     result = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)

@@ -61,6 +61,7 @@ def test_prompts(capsys):
     assert ["new epoch" in line for line in lines[:6]] == [False] * 4 + [True, False]
 
 
+@pytest.mark.slow
 def test_language_model():
     # In a process of its own, since it forks ranks.
     text = subprocess.check_output([sys.executable, EXAMPLES / "language_model.py"], text=True)

@@ -51,6 +51,7 @@ def workplace(s3_client, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", list(filter(runnable_blocks, PAGES[1:])), ids=lambda p: p.name)
+@pytest.mark.slow
 def test_the_code_runs(page, workplace):
     code = runnable_blocks(page)
     if page.name == "trainers.md":  # It borrows the dataset and task.py.

@@ -82,6 +82,7 @@ def torchrun(processes, script, folder, **variables):
         ("hugging_face.py", 1, None),
     ],
 )
+@pytest.mark.slow
 def test_a_job_killed_in_its_second_epoch_resumes(new_folder, script, processes, other_processes):
     whole, broken = new_folder("whole"), new_folder("broken")
     torchrun(processes, script, whole).check()

@@ -37,6 +37,7 @@ def plain(tmp_path_factory):
     return write_numbered(tmp_path_factory.mktemp("plain"), [64], size=4000, block_samples=16)
 
 
+@pytest.mark.slow
 def test_a_slow_link_is_named_and_a_cache_mends_it(plain, tmp_path, bucket, proxy):
     shardkit.upload(plain, f"{bucket}/ds")
     proxy.link = Link(rate=800_000)

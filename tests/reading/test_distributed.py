@@ -117,6 +117,7 @@ def test_the_workers_of_torchs_own_loader_warn_too(dataset_of, start):
         list(DataLoader(shardkit.Stream(dataset_of(10)), num_workers=1, **options))
 
 
+@pytest.mark.slow
 def test_processes_of_jax_distributed_are_warned(dataset_of):
     script = """
 import sys; sys.modules["torch"] = None

@@ -83,6 +83,7 @@ def test_epochs_advance_by_themselves(dataset_of, make, persistent):
         (our_loader, "forkserver", False),
     ],
 )
+@pytest.mark.slow
 def test_every_start_method_gives_the_same_epochs(dataset_of, make, start, persistent):
     folder = dataset_of(40, 40, 20)
     options = {"multiprocessing_context": start, "persistent_workers": persistent}

@@ -78,6 +78,7 @@ def resume_from_each_checkpoint(folder, output, options):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_the_recipe_resumes_from_every_checkpoint(dataset_of, tmp_path, options, batches_done):
     [(unbroken, resumed)] = on_ranks(
         1, resume_from_each_checkpoint, dataset_of(11), tmp_path, options
@@ -121,6 +122,7 @@ def resume_every_kind(documents, output):
         assert resumed == with_new_weights(documents, done, (1, 3), epochs=2), done
 
 
+@pytest.mark.slow
 def test_the_recipe_resumes_mixes_buckets_and_rows_and_takes_new_weights(documents, tmp_path):
     on_ranks(1, resume_every_kind, documents, tmp_path)
 

@@ -99,6 +99,7 @@ while True:
     assert not [path for path in shared if Path(path).exists()]
 
 
+@pytest.mark.slow
 def test_two_thousand_shards_need_few_descriptors(tmp_path):
     samples = (numbered(number, 3000) for number in range(2000))
     write_small_shards(tmp_path, samples, shard_size=4000, block_size=1024)

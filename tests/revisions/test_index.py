@@ -200,6 +200,7 @@ def test_a_second_run_keeps_the_finished_tars(tmp_path):
 
 
 @in_both
+@pytest.mark.slow
 def test_a_kill_at_any_write_is_made_good_by_a_second_run(place, tmp_path):
     paths = numbered_tars(tmp_path / "tars", [2, 3])
     tars = f"{place.url}-tars" if place.proxy else tmp_path / "tars"

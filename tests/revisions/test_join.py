@@ -320,6 +320,7 @@ def test_the_order_stays_as_it_was(table):
 
 @in_both
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_a_kill_at_any_write_harms_nothing(place):
     def work():
         join(captions(keys), place.url)

@@ -199,6 +199,7 @@ def test_an_upload_follows_a_removal_and_does_not_undo_one(packed, bucket):
 
 
 @in_both
+@pytest.mark.slow
 def test_a_kill_at_any_write_of_a_purge_harms_nothing(place):
     with warnings.catch_warnings(action="ignore"):
         for step in range(100):

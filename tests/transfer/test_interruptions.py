@@ -45,6 +45,7 @@ def keys_after_any_advice(place):
     ],
     indirect=["place"],
 )
+@pytest.mark.slow
 def test_a_kill_at_any_write(place, action):
     new = place.writer("new", action, 3)
     for step in count():

@@ -45,6 +45,7 @@ def change(path, position):
 
 @on_each_server
 @pytest.mark.parametrize("journal", ["kept", "lost"])
+@pytest.mark.slow
 def test_sigkill_half_way(journal, tmp_path, remote, proxy, user_cache, short_lease):
     dataset = write_dataset(tmp_path / "d", 22, sample_bytes=MiB, shard_size="12MB")
     size = sum(map(len, files_in(dataset).values()))

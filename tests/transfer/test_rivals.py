@@ -53,6 +53,7 @@ def test_two_uploads_to_one_folder(tmp_path):
         ("overwrite", "delete", "/shard-000002", True),
     ],
 )
+@pytest.mark.slow
 def test_a_silent_writers_request_lands_after_another_took_over(
     place, action, on, key, is_recorded, short_lease
 ):
