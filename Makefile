@@ -17,7 +17,7 @@ demo: .venv/.demo ## Pack, upload, verify and train, against an S3 server on thi
 test: .venv/.dev ## Run the tests; ARGS goes to pytest
 	$(PYTEST) -m 'not slow' $(ARGS)
 
-test-slow: .venv/.dev ## Run the rest: a kill at every write, and the manual's code
+test-slow: .venv/.dev ## Run the rest: trainers, clusters, a kill at every write, the manual's code
 	$(PYTEST) -m slow $(ARGS)
 
 lint: .venv/.dev ## Check style, types and the direction of imports

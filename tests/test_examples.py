@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
@@ -61,7 +63,6 @@ def test_prompts(capsys):
     assert ["new epoch" in line for line in lines[:6]] == [False] * 4 + [True, False]
 
 
-@pytest.mark.slow
 def test_language_model():
     # In a process of its own, since it forks ranks.
     text = subprocess.check_output([sys.executable, EXAMPLES / "language_model.py"], text=True)

@@ -16,6 +16,8 @@ SCRIPTS = scripts_on("recipes.md") | scripts_on("trainers.md")
 RECORDING = """
 import itertools, json, os, psutil, signal
 
+pytestmark = pytest.mark.slow
+
 def make_model(plain=make_model):
     torch.manual_seed(0)
     model, steps = plain(), itertools.count(1)
@@ -82,7 +84,6 @@ def torchrun(processes, script, folder, **variables):
         ("hugging_face.py", 1, None),
     ],
 )
-@pytest.mark.slow
 def test_a_job_killed_in_its_second_epoch_resumes(new_folder, script, processes, other_processes):
     whole, broken = new_folder("whole"), new_folder("broken")
     torchrun(processes, script, whole).check()

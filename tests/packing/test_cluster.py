@@ -18,7 +18,7 @@ from tests.support.packing import (
 )
 from tests.support.uploads import Bucket
 
-pytestmark = strict_warnings
+pytestmark = [pytest.mark.slow, strict_warnings]
 
 
 def test_the_same_samples_in_full_shards(scheduler, tmp_path):

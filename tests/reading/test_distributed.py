@@ -21,6 +21,8 @@ from tests.support.ranks import Layout, loaders, train
 from tests.support.warm import Job, on_ranks
 from tools.loopback import HOST, free_port
 
+pytestmark = pytest.mark.slow
+
 
 def torchrun(processes, *arguments):
     script = Path(__file__).with_name("ddp_job.py")
@@ -117,7 +119,6 @@ def test_the_workers_of_torchs_own_loader_warn_too(dataset_of, start):
         list(DataLoader(shardkit.Stream(dataset_of(10)), num_workers=1, **options))
 
 
-@pytest.mark.slow
 def test_processes_of_jax_distributed_are_warned(dataset_of):
     script = """
 import sys; sys.modules["torch"] = None

@@ -12,6 +12,8 @@ from tests.support.orders import KINDS, first_tokens, loader_of, with_new_weight
 from tests.support.pages import class_from
 from tests.support.warm import on_ranks
 
+pytestmark = pytest.mark.slow
+
 
 class Recorder(torch.nn.Module):
     def __init__(self):
@@ -78,7 +80,6 @@ def resume_from_each_checkpoint(folder, output, options):
     ],
     ids=str,
 )
-@pytest.mark.slow
 def test_the_recipe_resumes_from_every_checkpoint(dataset_of, tmp_path, options, batches_done):
     [(unbroken, resumed)] = on_ranks(
         1, resume_from_each_checkpoint, dataset_of(11), tmp_path, options
@@ -122,7 +123,6 @@ def resume_every_kind(documents, output):
         assert resumed == with_new_weights(documents, done, (1, 3), epochs=2), done
 
 
-@pytest.mark.slow
 def test_the_recipe_resumes_mixes_buckets_and_rows_and_takes_new_weights(documents, tmp_path):
     on_ranks(1, resume_every_kind, documents, tmp_path)
 

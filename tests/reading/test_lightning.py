@@ -13,7 +13,7 @@ from tests.support.numbered import flat, numbers_of
 from tests.support.orders import KINDS, loader_of, with_new_weights
 from tests.support.pages import class_from
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 LoaderState = class_from("trainers.md", "lit.py", "LoaderState", lightning=lightning)
 STEPS, EPOCHS = 4, 3
 
