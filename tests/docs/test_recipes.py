@@ -10,13 +10,13 @@ from tests.support.command import python
 from tests.support.pages import scripts_on, write_photos
 from tests.support.warm import Job, rendezvous
 
+pytestmark = pytest.mark.slow
+
 SCRIPTS = scripts_on("recipes.md") | scripts_on("trainers.md")
 
 # An addition to task.py. The sum of a model's output depends on the batch and on the weights.
 RECORDING = """
 import itertools, json, os, psutil, signal
-
-pytestmark = pytest.mark.slow
 
 def make_model(plain=make_model):
     torch.manual_seed(0)
